@@ -1,0 +1,90 @@
+"""Calls that wait for an answer: whole ones, and the parts of a large one."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from latentd.calls import Call
+from latentd.errors import Error, InvalidInput, ModelChanged
+from latentd.results import Result, join_results
+
+PARTS_IN_FLIGHT = 4
+_RESTARTS = 10
+
+
+class Pending:
+    """One call. `waiter` is whatever its client wakes the caller with."""
+
+    __slots__ = ("abandoned", "alone", "call", "deadline", "outcome", "refusals", "resends", "waiter")
+
+    def __init__(self, call: Call[Any], deadline: float, waiter: Any) -> None:
+        self.call = call
+        self.deadline = deadline  # on the monotonic clock; infinite for none
+        self.waiter = waiter
+        self.outcome: Result | Error | None = None
+        self.abandoned = False
+        self.alone = False  # set once a merged call has failed, to find out whose fault it was
+        self.refusals = 0
+        self.resends = 0
+
+    def unwanted(self) -> bool:
+        return self.abandoned or (type(self.waiter) is Split and self.waiter.unwanted())
+
+
+class Split:
+    """Sends a large call a few parts at a time, so that it neither floods the server nor blocks others."""
+
+    def __init__(self, whole: Pending, rows: int, send: Callable[[Pending], None]) -> None:
+        self.whole = whole
+        self._rows = rows
+        self._send = send
+        self._lock = threading.Lock()
+        self._restarts = 0
+        self._sent: dict[Pending, int] = {}
+        self._results: dict[int, Any] = {}
+        self._next = 0
+
+    def unwanted(self) -> bool:
+        return self.whole.outcome is not None or self.whole.unwanted()
+
+    def start(self) -> None:
+        with self._lock:
+            self._send_more()
+
+    def take(self, part: Pending) -> bool:
+        """Take a part's outcome. True if that settled the whole call."""
+        with self._lock:
+            start = self._sent.pop(part, None)
+            if start is None or self.unwanted():
+                return False
+            self.whole.outcome = self._outcome_with(start, part.outcome)
+            if self.whole.outcome is None:
+                self._send_more()
+            return self.whole.outcome is not None
+
+    def _outcome_with(self, start: int, outcome: Any) -> Result | Error | None:
+        if isinstance(outcome, InvalidInput) and self.whole.call.method != "sample":
+            return outcome.moved(start)
+        if isinstance(outcome, Error):
+            return outcome
+        earlier = next(iter(self._results.values()), outcome)
+        if earlier.model_version != outcome.model_version:
+            # One call uses one version, so begin again with the new one.
+            self._restarts += 1
+            self._sent, self._results, self._next = {}, {}, 0
+            return ModelChanged("the model kept changing during the call") if self._restarts > _RESTARTS else None
+        self._results[start] = outcome
+        if self._sent or self._next < self.whole.call.count:
+            return None
+        joined: Result = join_results([self._results.pop(first) for first in sorted(self._results)])
+        return joined
+
+    def _send_more(self) -> None:
+        while len(self._sent) < PARTS_IN_FLIGHT and self._next < self.whole.call.count:
+            start, self._next = self._next, self._next + self._rows
+            part = Pending(self.whole.call.part(start, self._next), self.whole.deadline, self)
+            part.alone = True
+            self._sent[part] = start
+            self._send(part)

@@ -1,0 +1,133 @@
+"""What the operations return."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from latentd.rows import Array
+
+# Rows in the user's units: an array, or a dict of columns for a model trained on a table.
+UserRows: TypeAlias = Array | dict[str, Array]
+
+
+class Cause(NamedTuple):
+    """A column to blame. None stands for a missing value."""
+
+    column: str
+    observed: float | str | None
+    expected: float | str | None
+
+
+@dataclass(slots=True)
+class Scores:
+    """One entry per row. Where `error` is set, the numbers are NaN."""
+
+    score: Array
+    p_value: Array
+    anomaly: Array
+    reconstruction_error: Array
+    model_version: str
+    causes: list[list[Cause]] | None = None
+    heatmap: Array | None = None
+    error: list[str | None] | None = None
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    def __getitem__(self, rows: slice) -> Scores:
+        return Scores(
+            self.score[rows],
+            self.p_value[rows],
+            self.anomaly[rows],
+            self.reconstruction_error[rows],
+            self.model_version,
+            None if self.causes is None else self.causes[rows],
+            None if self.heatmap is None else self.heatmap[rows],
+            None if self.error is None else self.error[rows],
+        )
+
+
+@dataclass(slots=True)
+class Codes:
+    """Each row's posterior over the latent space."""
+
+    mean: Array
+    log_variance: Array
+    model_version: str
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    def __getitem__(self, rows: slice) -> Codes:
+        return Codes(self.mean[rows], self.log_variance[rows], self.model_version)
+
+
+@dataclass(slots=True)
+class Decoded:
+    """Rows from the decoder. Callers get `rows` alone; the version is for the wire."""
+
+    rows: UserRows
+    model_version: str
+
+    def __getitem__(self, rows: slice) -> Decoded:
+        if isinstance(self.rows, dict):
+            return Decoded({name: column[rows] for name, column in self.rows.items()}, self.model_version)
+        return Decoded(self.rows[rows], self.model_version)
+
+
+@dataclass(slots=True)
+class Samples:
+    rows: UserRows
+    latent: Array
+    seed: int
+    model_version: str
+
+
+@dataclass(slots=True)
+class ModelInfo:
+    """What a model takes and what it can do."""
+
+    name: str
+    model_version: str
+    operations: list[str]
+    input: str  # "table", "array" or "image"
+    shape: list[int]  # of one row; empty for a table
+    dtype: str
+    columns: list[str]
+    text_columns: list[str]
+    latent_size: int
+    labels: list[str]
+    conditional: bool
+    label_column: str
+    normal_labels: list[str]
+    false_alarm_rate: float
+    device: str
+
+
+@dataclass(slots=True)
+class ModelList:
+    models: list[ModelInfo]
+
+
+Result: TypeAlias = Scores | Codes | Decoded | Samples | ModelInfo | ModelList
+R = TypeVar("R", bound=Result)
+
+
+def join_results(parts: Sequence[R]) -> R:
+    """The answer to a call, from the answers to its consecutive parts."""
+    values = (_join([getattr(part, field.name) for part in parts]) for field in fields(parts[0]))
+    return type(parts[0])(*values)  # type: ignore[return-value]
+
+
+def _join(values: list[Any]) -> Any:
+    first = values[0]
+    if isinstance(first, np.ndarray):
+        return np.concatenate(values)
+    if isinstance(first, dict):
+        return {name: np.concatenate([value[name] for value in values]) for name in first}
+    return list(chain.from_iterable(values)) if isinstance(first, list) else first

@@ -1,0 +1,83 @@
+"""What a cell means, however it was typed: `0` is `0.0`, ` Yes` is `yes`, and `?` is missing."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Collection
+
+import numpy as np
+
+from latentd.errors import InvalidInput
+
+MISSING_WORDS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", r"\n"})
+TRUTH = {"1": True, "t": True, "y": True, "yes": True, "0": False, "f": False, "n": False, "no": False}
+
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.ASCII)
+_WHOLE = re.compile(r"[+-]?\d{1,40}", re.ASCII)
+_TRUTH_DIGITS = {"true": "1", "false": "0"}
+
+
+def fold(text: str) -> str:
+    """Text without its letter case, stray spaces and Unicode look-alikes."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    return " ".join(text.casefold().split())
+
+
+def text_of(value: object) -> str:
+    """A cell as a person would type it; empty for None and NaN."""
+    if isinstance(value, float | np.floating):
+        if math.isnan(value):
+            return ""
+        return str(int(value)) if value.is_integer() and abs(value) < 1e16 else str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None else str(value)
+
+
+def key_of(value: object) -> str | None:
+    """One spelling for all cells of equal value; None for a missing one."""
+    text = fold(text_of(value))
+    if text in MISSING_WORDS:
+        return None
+    if _WHOLE.fullmatch(text):
+        return str(int(text))
+    if _NUMBER.fullmatch(text):
+        return text_of(float(text))
+    return _TRUTH_DIGITS.get(text, text)
+
+
+def number_of(key: str, unit: str = "") -> float | None:
+    """The number that a key spells, with or without `unit` beside it; None for other text."""
+    if unit:
+        key = key.replace(unit, "", 1).strip()
+    return float(key) if _NUMBER.fullmatch(key) else None
+
+
+def name_key(name: str) -> str:
+    return fold(name.replace("_", " "))
+
+
+def match_name(name: str, present: Collection[str]) -> str | None:
+    """The one of `present` that means `name`, whatever its case and spacing."""
+    if name in present:
+        return name
+    wanted = name_key(name)
+    matches = [candidate for candidate in present if name_key(candidate) == wanted]
+    if len(matches) > 1:
+        raise InvalidInput(f"it could be any of {listing(matches)}; rename the others", column=name)
+    return matches[0] if matches else None
+
+
+def require_name(name: str, present: Collection[str]) -> str:
+    match = match_name(name, present)
+    if match is None:
+        raise InvalidInput(f"there is no such column among {listing(present)}", column=name)
+    return match
+
+
+def listing(names: Collection[object], most: int = 20) -> str:
+    shown = ", ".join(repr(str(name)[:60]) for name, _ in zip(names, range(most), strict=False))
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown or "none"

@@ -1,0 +1,106 @@
+"""Results to response messages and back."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+from google.protobuf.struct_pb2 import NULL_VALUE, Value
+
+from latentd.calls import Call
+from latentd.results import Cause, Codes, Decoded, ModelInfo, ModelList, Result, Samples, Scores
+from latentd.wire import latent_service_pb2 as pb
+from latentd.wire.rows import read_tensor, read_user_rows, read_value, write_tensor, write_user_rows
+
+
+def write_response(response: Any, result: Result, raw: bool) -> None:
+    if isinstance(result, Scores):
+        _write_scores(response, result, raw)
+    elif isinstance(result, ModelList):
+        response.SetInParent()
+        response.models.extend(pb.ModelInfo(**asdict(model)) for model in result.models)
+    elif isinstance(result, ModelInfo):
+        response.model.CopyFrom(pb.ModelInfo(**asdict(result)))
+    elif isinstance(result, Codes):
+        response.model_version = result.model_version
+        write_tensor(response.mean, result.mean, raw)
+        write_tensor(response.log_variance, result.log_variance, raw)
+    else:
+        response.model_version = result.model_version
+        write_user_rows(response.rows, result.rows, raw)
+        if isinstance(result, Samples):
+            write_tensor(response.latent, result.latent, raw)
+            response.seed = result.seed
+
+
+def _write_scores(response: pb.ScoreResponse, scores: Scores, raw: bool) -> None:
+    response.model_version = scores.model_version
+    response.score.extend(scores.score.tolist())
+    response.p_value.extend(scores.p_value.tolist())
+    response.anomaly.extend(scores.anomaly.tolist())
+    response.reconstruction_error.extend(scores.reconstruction_error.tolist())
+    for causes in scores.causes or ():
+        row = response.causes.add().causes
+        for cause in causes:
+            message = row.add(column=cause.column)
+            _write_value(message.observed, cause.observed)
+            _write_value(message.expected, cause.expected)
+    if scores.heatmap is not None:
+        write_tensor(response.heatmap, scores.heatmap, raw)
+    if scores.error is not None:
+        response.error.extend([error or "" for error in scores.error])
+
+
+def _write_value(message: Value, value: float | str | None) -> None:
+    if value is None:
+        message.null_value = NULL_VALUE
+    elif isinstance(value, str):
+        message.string_value = value
+    else:
+        message.number_value = value
+
+
+def read_response(response: Any, call: Call[Any]) -> Result:
+    method = call.method
+    if method == "score":
+        return _read_scores(response, call)
+    if method == "list_models":
+        return ModelList([_read_info(model) for model in response.models])
+    if method == "get_model":
+        return _read_info(response.model)
+    version = response.model_version
+    # Arrays over a message's bytes are read-only, so callers get copies.
+    if method == "encode":
+        return Codes(read_tensor(response.mean).copy(), read_tensor(response.log_variance).copy(), version)
+    rows = read_user_rows(response.rows)
+    if method == "sample":
+        return Samples(rows, read_tensor(response.latent).copy(), response.seed, version)
+    return Decoded(rows, version)
+
+
+def _read_scores(response: pb.ScoreResponse, call: Call[Any]) -> Scores:
+    scores = Scores(
+        np.array(response.score, np.float32),
+        np.array(response.p_value, np.float64),
+        np.array(response.anomaly, np.bool_),
+        np.array(response.reconstruction_error, np.float32),
+        response.model_version,
+    )
+    if call.options.explain:
+        scores.causes = [[_read_cause(cause) for cause in row.causes] for row in response.causes]
+    if call.options.heatmap:
+        scores.heatmap = read_tensor(response.heatmap).copy()
+    if call.options.mark_bad_rows:
+        scores.error = [error or None for error in response.error]
+    return scores
+
+
+def _read_cause(message: pb.Cause) -> Cause:
+    values: list[Any] = [read_value(message.observed), read_value(message.expected)]
+    return Cause(message.column, *values)
+
+
+def _read_info(message: pb.ModelInfo) -> ModelInfo:
+    values: list[Any] = [getattr(message, field.name) for field in fields(ModelInfo)]
+    return ModelInfo(*[value[:] if hasattr(value, "extend") else value for value in values])
