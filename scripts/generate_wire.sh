@@ -11,5 +11,5 @@ fi
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 PATH="$PWD/$tools/bin:$PATH" "$tools/bin/python" -m grpc_tools.protoc -I proto \
-  --python_out="$scratch" --mypy_out="quiet:$scratch" proto/latentd/v1/*.proto
-cp "$scratch"/latentd/v1/* core/latentd/wire/
+  --python_out="$scratch" --mypy_out="quiet:$scratch" proto/latentd/v1/*.proto proto/latentd/inference/v1/*.proto
+cp "$scratch"/latentd/v1/* "$scratch"/latentd/inference/v1/* core/latentd/wire/

@@ -1,0 +1,1 @@
+"""Jobs over data files: scores, codes, samples and evaluations."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from latentd.errors import InvalidInput
 from latentd.rows import Array
 
 # Rows in the user's units: an array, or a dict of columns for a model trained on a table.
@@ -50,6 +51,18 @@ class Scores:
             None if self.heatmap is None else self.heatmap[rows],
             None if self.error is None else self.error[rows],
         )
+
+    def mark(self, row: int, error: InvalidInput) -> None:
+        """Replace a row's results with its error."""
+        self.error = self.error or [None] * len(self)
+        # Without the row's number, so that it reads the same however the call was split or merged.
+        self.error[row] = str(InvalidInput(error.problem, column=error.column))
+        self.score[row] = self.p_value[row] = self.reconstruction_error[row] = np.nan
+        self.anomaly[row] = False
+        if self.causes is not None:
+            self.causes[row] = []
+        if self.heatmap is not None:
+            self.heatmap[row] = np.nan
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -82,6 +82,24 @@ class Images:
 Rows: TypeAlias = Array | Table | Images
 
 
+def take(rows: Rows, indexes: Array) -> Rows:
+    if isinstance(rows, np.ndarray):
+        taken: Array = rows[indexes]
+        return taken
+    if isinstance(rows, Images):
+        return Images([rows.files[row] for row in indexes], [rows.names[row] for row in indexes] if rows.names else ())
+    return Table({name: take_column(column, indexes) for name, column in rows.columns.items()}, len(indexes))
+
+
+def take_column(column: Column, indexes: Array) -> Column:
+    if isinstance(column, np.ndarray):
+        taken: Array = column[indexes]
+        return taken
+    if column.codes is None:
+        return Cells([column.values[row] for row in indexes.tolist()])
+    return Cells(column.values, column.codes[indexes])[:]
+
+
 def layout_of(rows: Rows) -> object:
     """Equal for rows that `concatenate` can join without changing a value."""
     if isinstance(rows, np.ndarray):
@@ -107,6 +125,11 @@ def concatenate(parts: Sequence[Rows]) -> Rows:
 def join_columns(parts: Sequence[Column]) -> Column:
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.concatenate(cast(Sequence[Array], parts))
+    coded = [(part.values, part.codes) for part in parts if isinstance(part, Cells) and part.codes is not None]
+    if len(coded) == len(parts):
+        starts = accumulate((len(values) for values, _ in coded), initial=0)
+        shifted = [np.where(codes < 0, -1, codes + start) for (_, codes), start in zip(coded, starts, strict=False)]
+        return Cells(list(chain.from_iterable(values for values, _ in coded)), np.concatenate(shifted))
     return Cells(list(chain.from_iterable(part.tolist() for part in parts)))
 
 

@@ -1,0 +1,1 @@
+"""Torch modules to checked ONNX graphs, and ONNX graphs to int8."""

@@ -1,0 +1,1 @@
+"""The server: batching, the registry of models, transports, security and metrics."""

@@ -1,0 +1,43 @@
+"""Training: `train(rows_or_path, out=...)` takes the options of `latentd train`."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from latentd.errors import needs_extra
+
+if TYPE_CHECKING:
+    from latentd.runtime.model import Model
+
+__all__ = ["train"]
+
+
+def train(
+    data: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    overwrite: bool = False,
+    from_model: str | os.PathLike[str] | None = None,
+    config: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    tensorboard: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    **settings: Any,
+) -> Model:
+    """Train on normal data, write the model folder `out`, and return the model, ready to use.
+
+    `data` is rows, as `score` takes them, or one or more paths, globs or names of data sets. The
+    settings are the command line's, with `_` for `-`: `latent=8`, `ignore=["id"]`, `hidden=[400, 200]`.
+    Without `out`, the model stays in memory.
+    """
+    with needs_extra("cpu,train"):
+        from latentd.runtime.folder import check_destination
+        from latentd_training.settings import resolve_settings
+
+        resolved, earlier = resolve_settings(settings, config, from_model)
+        if out is not None:
+            check_destination(out, overwrite)
+        from latentd_training.pipeline import Run, run_training
+
+        return run_training(data, resolved, earlier, Run(out, overwrite, resume, tensorboard, device))

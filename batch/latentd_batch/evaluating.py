@@ -1,0 +1,57 @@
+"""`evaluate`: scores against labels."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from latentd.data.blocks import Block, Wanted
+from latentd.data.labels import Distinct, labels_of
+from latentd.data.reading import read_blocks
+from latentd.data.sources import Source
+from latentd.errors import InvalidInput
+from latentd.operations import Blocking
+from latentd.results import Scores
+from latentd.runtime.evaluation import Evaluation, evaluate
+from latentd.values import listing
+from latentd.pipeline import ordered_map
+
+log = logging.getLogger("latentd")
+
+
+def evaluate_sources(
+    model: Blocking,
+    sources: Sequence[Source],
+    label_column: str | None = None,
+    normal: Sequence[str] = (),
+    false_alarm_rate: float | None = None,
+    decimal: str | None = None,
+) -> Evaluation:
+    info = model.info()
+    column, normal = label_column or info.label_column, normal or info.normal_labels or info.labels
+    wanted = Wanted.by(info, [column], decimal)
+
+    def scored(block: Block) -> tuple[Distinct, Scores]:
+        with block.placing_errors():
+            block.raise_first_error()
+            labels = labels_of(block, column)
+            if labels is None:
+                raise InvalidInput("it has no labels: name a --label-column or, for images, the folder above the labels' folders")
+            if not normal:
+                raise InvalidInput(f"say with --normal which of its labels are normal: {listing(labels.texts)}")
+            return labels, model.score(block.rows, false_alarm_rate=false_alarm_rate)
+
+    parts, seen, unlabelled = [], dict[str, None](), 0
+    for labels, result in ordered_map(scored, (block for source in sources for block in read_blocks(source, wanted))):
+        known = labels.codes >= 0
+        parts.append((result.score[known], result.anomaly[known], ~labels.among(normal)[known]))
+        seen.update(dict.fromkeys(labels.texts[:100]))
+        unlabelled += int((~known).sum())
+    if unlabelled:
+        log.warning("%s rows have no label, and are left out", f"{unlabelled:,}")
+    scores, flagged, is_anomaly = map(np.concatenate, zip(*parts, strict=True))
+    if is_anomaly.all():
+        raise InvalidInput(f"no row has a normal label ({listing(normal)}); the data's labels are {listing(seen)}")
+    return evaluate(scores, flagged, is_anomaly)

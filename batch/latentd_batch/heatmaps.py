@@ -1,0 +1,39 @@
+"""An overlay for each flagged image."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Sequence
+
+import numpy as np
+
+from latentd.data.blocks import Block
+from latentd.data.images import decode_image
+from latentd.data.locations import locate
+from latentd.data.pictures import overlay, png
+from latentd.data.sources import HEATMAP_SUFFIX, Source
+from latentd.results import Scores
+from latentd.rows import Images
+
+
+class Heatmaps:
+    """Overlays mirror the inputs' subfolders, and end in a suffix that no input has."""
+
+    def __init__(self, folder: str, sources: Sequence[Source]) -> None:
+        self._folder = locate(folder)
+        self._folder.check_writable()
+        names = [str(file) if source.format == "image" else source.name for source in sources for file in source.files]
+        self._root = posixpath.commonpath([posixpath.dirname(posixpath.abspath(name)) for name in names])
+        self._existing = {file for file in self._folder.files_below() if file.name.endswith(HEATMAP_SUFFIX)}
+
+    def write(self, block: Block, scores: Scores) -> None:
+        rows = block.rows
+        assert scores.heatmap is not None
+        for row in range(len(rows)) if self._existing else np.flatnonzero(scores.anomaly).tolist():
+            name = rows.names[row] if isinstance(rows, Images) else f"{block.source}-{block.first_row + row}"
+            target = self._folder / (posixpath.relpath(str(name), self._root) + HEATMAP_SUFFIX)
+            if scores.anomaly[row]:
+                pixels = decode_image(rows.files[row]) if isinstance(rows, Images) else np.asarray(rows[row : row + 1])[0]
+                target.write_bytes(png(overlay(pixels, scores.heatmap[row])))
+            elif target in self._existing:  # from a run that flagged it
+                target.remove()

@@ -1,0 +1,30 @@
+"""What OUT may be."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from latentd.data.locations import locate
+from latentd.data.sources import Source
+from latentd.data.stores import Location
+from latentd.errors import InvalidInput
+
+
+def is_folder(out: str) -> bool:
+    return out.endswith("/")
+
+
+def output_file(out: str, extensions: Collection[str], inputs: Iterable[Source]) -> tuple[Location, str]:
+    """The file and its format, once it is sure that writing it destroys nothing."""
+    location, extension = locate(out), out.rpartition(".")[2].lower()
+    if extension not in extensions:
+        choices = ", ".join(f".{known}" for known in extensions)
+        raise InvalidInput(f"--out must end in {choices}; got {out!r}")
+    if location.is_file():
+        real = location.resolved()
+        if any(file.resolved() == real for source in inputs for file in source.files):
+            raise InvalidInput(f"{out} is one of the inputs, so it won't be replaced")
+    elif location.is_folder():
+        raise InvalidInput(f"{out} is a folder")
+    location.check_writable()
+    return location, extension

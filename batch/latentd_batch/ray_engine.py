@@ -1,0 +1,80 @@
+"""Shards on Ray actors: one for each GPU if there are any, and otherwise one for each CPU."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from latentd.errors import Unsupported, needs_extra
+from latentd.operations import Blocking
+from latentd.runtime.folder import ModelFiles
+from latentd.runtime.model import Model
+from latentd_batch.heatmaps import Heatmaps
+from latentd_batch.job_folder import JobFolder
+from latentd_batch.models import open_model
+from latentd_batch.plan import Shard
+from latentd_batch.shards import run_shard
+from latentd_batch.task import Counts, Task, Worker
+
+_RESTARTS = 3
+
+
+def import_ray() -> Any:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    with needs_extra("cpu,ray"):
+        import ray
+    return ray
+
+
+class _Actor:
+    def __init__(self, model: ModelFiles | str, version: str, device: str, task: Task, heatmaps: Heatmaps | None, cwd: Path) -> None:
+        os.environ["LATENTD_THREADS"] = "1"
+        with contextlib.suppress(OSError):  # relative paths mean the same on a shared file system
+            os.chdir(cwd)
+        self._open: Callable[[], Blocking] = lambda: (
+            open_model(model, version=version) if isinstance(model, str) else Model(model, device=device)
+        )
+        self._task, self._heatmaps = task, heatmaps
+        self._worker: Worker | None = None
+
+    def run(self, folder: JobFolder, shard: Shard) -> tuple[Shard, Counts]:
+        # Opened here, because an error in a constructor reaches the driver only as a dead actor.
+        self._worker = self._worker or Worker(self._open(), self._task, self._heatmaps)
+        done: list[Counts] = []
+        run_shard(self._worker, folder, shard, lambda counts, share: done.append(counts))
+        return shard, Counts(*map(sum, zip(*done, strict=True)))
+
+
+def run_on_ray(
+    model: ModelFiles | str,
+    version: str,
+    device: str,
+    task: Task,
+    heatmaps: Heatmaps | None,
+    folder: JobFolder,
+    shards: Sequence[Shard],
+    finished: Callable[[Shard, Counts], None],
+) -> None:
+    """Joins the cluster that RAY_ADDRESS names, or starts one here. The model travels to the nodes; data does not."""
+    ray = import_ray()
+    ray.init(include_dashboard=False, logging_level=logging.WARNING, log_to_driver=False)
+    try:
+        resources = ray.cluster_resources()
+        gpus = 0 if device == "cpu" or isinstance(model, str) else int(resources.get("GPU", 0))
+        if device == "cuda" and not gpus:
+            raise Unsupported("the Ray cluster has no GPU")
+        actor = ray.remote(num_cpus=1, num_gpus=min(gpus, 1), max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(_Actor)
+        arguments = ray.put(model), version, "cuda" if gpus else "cpu", task, heatmaps, Path.cwd()
+        count = min(len(shards), gpus or int(resources.get("CPU", 1)))
+        pool = ray.util.ActorPool([actor.options(scheduling_strategy="SPREAD").remote(*arguments) for _ in range(count)])
+        shared = ray.put(folder)
+        for shard, counts in pool.map_unordered(lambda free, shard: free.run.remote(shared, shard), list(shards)):
+            finished(shard, counts)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
+    finally:
+        ray.shutdown()

@@ -1,0 +1,127 @@
+"""What a job does to each block: one output row for each input row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from latentd.data.blocks import Block, Wanted
+from latentd.errors import InvalidInput
+from latentd.operations import Blocking
+from latentd.results import Codes, Scores
+from latentd.rows import Images
+from latentd.values import name_key, require_name, text_of
+from latentd_batch.heatmaps import Heatmaps
+
+
+
+@dataclass(frozen=True)
+class Task:
+    """Everything that decides a job's output, beside its model and inputs."""
+
+    operation: Literal["score", "encode"]
+    keep: tuple[str, ...] = ()  # COLUMN or COLUMN=NAME
+    explain: int = 0
+    heatmaps: str | None = None
+    false_alarm_rate: float | None = None
+    on_bad_row: str = "fail"
+    decimal: str | None = None
+
+
+class Counts(NamedTuple):
+    rows: int = 0
+    anomalies: int = 0
+    bad_rows: int = 0
+
+    @staticmethod
+    def of(table: Any) -> Counts:
+        after_kept = table.column_names[table.column_names.index("model_version") :]
+        if "anomaly" not in after_kept:
+            return Counts(len(table))
+        flags = table["anomaly"]
+        return Counts(len(table), len(flags.filter(flags)), flags.null_count)
+
+    def plus(self, other: Counts) -> Counts:
+        return Counts(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+class Worker:
+    def __init__(self, model: Blocking, task: Task, heatmaps: Heatmaps | None) -> None:
+        self.info = model.info()
+        self._model = model
+        self._task = task
+        self._heatmaps = heatmaps
+        self._kept = [_parsed(spec) for spec in task.keep]
+        self.wanted = Wanted.by(self.info, [column for column, _ in self._kept], task.decimal)
+        own = list(map(name_key, self._result_columns(self._run([]))))  # an empty call checks the options
+        taken = {"source", "row", "model version", *own}
+        for column, name in self._kept:
+            if name_key(name) in taken:
+                raise InvalidInput(f"the output already has a column called {name!r}; rename it with --keep '{column}=NAME'")
+            taken.add(name_key(name))
+
+    def process(self, block: Block) -> Any:
+        with block.placing_errors():
+            kept = {name: _kept_column(block, column) for column, name in self._kept}
+            if block.errors and self._task.on_bad_row == "fail":
+                self._run(block.rows[: min(block.errors)])  # an earlier row's error comes first
+                block.raise_first_error()
+            result = self._run(block.rows)
+        if isinstance(result, Scores):
+            for row, error in block.errors.items():
+                result.mark(row, error)
+            if self._heatmaps:
+                self._heatmaps.write(block, result)
+        count = len(block.rows)
+        if isinstance(block.rows, Images):
+            source, rows = pa.array(block.rows.names, pa.string()), np.zeros(count, np.int64)
+        else:
+            source, rows = pa.repeat(block.source, count), np.arange(block.first_row, block.first_row + count)
+        version = pa.repeat(result.model_version, count)
+        return pa.table({"source": source, "row": rows, **kept, "model_version": version, **self._result_columns(result)})
+
+    def _run(self, rows: Any) -> Scores | Codes:
+        task = self._task
+        if task.operation == "encode":
+            return self._model.encode(rows)
+        return self._model.score(
+            rows,
+            explain=task.explain,
+            heatmap=bool(task.heatmaps),
+            on_bad_row=task.on_bad_row,
+            false_alarm_rate=task.false_alarm_rate,
+        )
+
+    def _result_columns(self, result: Scores | Codes) -> dict[str, Any]:
+        if isinstance(result, Codes):
+            parts = {"mean": result.mean, "log_variance": result.log_variance}
+            return {f"{name}_{index}": column for name, codes in parts.items() for index, column in enumerate(codes.T.copy())}
+        bad = np.isnan(result.p_value) if result.error is not None else None
+        names = ("score", "p_value", "anomaly", "reconstruction_error")
+        columns = {name: pa.array(getattr(result, name), mask=bad) for name in names}
+        for rank in range(min(self._task.explain, len(self.info.columns))):
+            causes = [row[rank] if row else (None, None, None) for row in result.causes or ()]
+            for position, name in enumerate(("cause", "observed", "expected")):
+                texts = [text_of(cause[position]) or ("missing" if cause[0] is not None else None) for cause in causes]
+                columns[f"{name}_{rank + 1}"] = pa.array(texts, pa.string())
+        if result.error is not None:
+            columns["error"] = pa.array(result.error, pa.string())
+        return columns
+
+
+def _parsed(keep: str) -> tuple[str, str]:
+    column, equals, name = keep.rpartition("=")
+    if equals and not (column and name):
+        raise InvalidInput(f"--keep takes COLUMN or COLUMN=NAME, not {keep!r}")
+    return (column, name) if equals else (keep, keep)
+
+
+def _kept_column(block: Block, name: str) -> Any:
+    if block.typed:
+        typed = block.typed[require_name(name, block.typed)]
+        return typed.cast(typed.type.value_type) if pa.types.is_dictionary(typed.type) else typed
+    column = block.column(name)
+    return pa.array(column) if isinstance(column, np.ndarray) else pa.array(column.tolist(), pa.string())

@@ -1,0 +1,3 @@
+from latentd_cli.main import main
+
+main()

@@ -1,0 +1,123 @@
+"""`latentd score`, `encode`, `sample` and `evaluate`."""
+
+from __future__ import annotations
+
+import json as json_module
+import re
+import secrets
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from latentd.errors import InvalidInput
+from latentd_cli.options import AnyModel, Data, Decimal, Device, FalseAlarmRate, Json, LabelColumn, Normal, Overwrite, sources
+
+if TYPE_CHECKING:
+    from latentd_batch.task import Task
+
+Out = Annotated[str, Option("--out", metavar="OUT", help="A file, whose extension picks the format, or a folder ending in /.")]
+Keep = Annotated[list[str] | None, Option(metavar="COLUMN[=NAME]", help="Copy an input column to the output. Repeatable.")]
+Shard = Annotated[str | None, Option(metavar="I/N", help="Do the share of worker I of N, counting from 0.")]
+Engine = Annotated[Literal["local", "ray"], Option(help="What runs the shards.")]
+Pushgateway = Annotated[str | None, Option(metavar="URL", envvar="LATENTD_PUSHGATEWAY", help="Push the job's metrics here.")]
+
+
+def score(
+    model: AnyModel,
+    data: Data,
+    out: Out,
+    keep: Keep = None,
+    explain: Annotated[int, Option(metavar="K", min=0, help="Add the K columns most to blame.")] = 0,
+    heatmaps: Annotated[str | None, Option(metavar="DIR", help="Write an overlay for each flagged image.")] = None,
+    false_alarm_rate: FalseAlarmRate = None,
+    on_bad_row: Annotated[Literal["fail", "mark"], Option(help="Stop at a row that can't be read, or give it an error.")] = "fail",
+    decimal: Decimal = None,
+    shard: Shard = None,
+    engine: Engine = "local",
+    overwrite: Overwrite = False,
+    pushgateway: Pushgateway = None,
+    device: Device = "auto",
+) -> None:
+    """Score each row, and flag the anomalies."""
+    from latentd_batch.task import Task
+
+    task = Task("score", tuple(keep or ()), explain, heatmaps, false_alarm_rate, on_bad_row, decimal)
+    _run(model, data, out, task, device, engine, shard, overwrite, pushgateway)
+
+
+def encode(
+    model: AnyModel,
+    data: Data,
+    out: Out,
+    keep: Keep = None,
+    decimal: Decimal = None,
+    shard: Shard = None,
+    engine: Engine = "local",
+    overwrite: Overwrite = False,
+    pushgateway: Pushgateway = None,
+    device: Device = "auto",
+) -> None:
+    """Write each row's code."""
+    from latentd_batch.task import Task
+
+    _run(model, data, out, Task("encode", tuple(keep or ()), decimal=decimal), device, engine, shard, overwrite, pushgateway)
+
+
+def _run(
+    model: str, data: list[str], out: str, task: Task, device: str, engine: str, shard: str | None, overwrite: bool, pushgateway: str | None
+) -> None:
+    from latentd_batch.jobs import Execution, Job
+    from latentd_cli.summaries import describe_outcome
+
+    execution = Execution(device, engine, _share(shard), overwrite, pushgateway)
+    outcome = Job(model, sources(data, [out, task.heatmaps]), out, task, execution).run()
+    print(describe_outcome(outcome, task.operation, out))
+
+
+def _share(shard: str | None) -> tuple[int, int] | None:
+    if shard is None:
+        return None
+    numbers = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if numbers is None or int(numbers[1]) >= int(numbers[2]):
+        raise InvalidInput(f"--shard takes I/N with I from 0 to N - 1, such as 0/4; got {shard!r}")
+    return int(numbers[1]), int(numbers[2])
+
+
+def sample(
+    model: AnyModel,
+    count: Annotated[int, Option(metavar="N", min=1, help="How many rows to draw.")],
+    out: Out,
+    seed: Annotated[int | None, Option(metavar="N", help="Drawn fresh if omitted.")] = None,
+    label: Annotated[str | None, Option("--label", metavar="LABEL", help="Draw this class.")] = None,
+    like: Annotated[str | None, Option(metavar="DATA", help="Draw variations of these rows, in turn.")] = None,
+    prior: Annotated[Literal["fitted", "normal"], Option(help="Where codes are drawn from.")] = "fitted",
+    overwrite: Overwrite = False,
+    device: Device = "auto",
+) -> None:
+    """Draw new rows or images."""
+    from latentd_batch.models import open_model
+    from latentd_batch.sampling import Drawing, write_samples
+
+    drawing = Drawing(count, secrets.randbits(32) if seed is None else seed, label, prior)
+    write_samples(open_model(model, device), drawing, sources([like]) if like else [], out, overwrite)
+    print(f"Wrote {count:,} samples to {out}, with seed {drawing.seed}.")
+
+
+def evaluate(
+    model: AnyModel,
+    data: Data,
+    label_column: LabelColumn = None,
+    normal: Normal = None,
+    false_alarm_rate: FalseAlarmRate = None,
+    json: Json = False,
+    decimal: Decimal = None,
+    device: Device = "auto",
+) -> None:
+    """Measure detection on labelled data."""
+    from latentd_batch.evaluating import evaluate_sources
+    from latentd_batch.models import open_model
+    from latentd_cli.summaries import describe_evaluation
+
+    figures = evaluate_sources(open_model(model, device), sources(data), label_column, normal or (), false_alarm_rate, decimal)
+    print(json_module.dumps(asdict(figures), indent=2) if json else describe_evaluation(figures))

@@ -1,0 +1,77 @@
+"""`latentd calibrate`, `export` and `inspect`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from typer import Option
+
+import latentd
+from latentd.calls import check_rate
+from latentd.errors import InvalidInput, needs_extra
+from latentd_cli.options import AnyModel, Data, Decimal, Device, FalseAlarmRate, Json, ModelFolder, NewModel, Overwrite, sources
+
+
+def calibrate(
+    model: ModelFolder,
+    data: Data,
+    out: NewModel,
+    false_alarm_rate: FalseAlarmRate = None,
+    overwrite: Overwrite = False,
+    decimal: Decimal = None,
+    device: Device = "auto",
+) -> None:
+    """Set the threshold anew, from normal rows that the model was not trained on."""
+    from latentd.runtime.folder import check_destination, read_history, write_folder
+    from latentd.runtime.recalibration import normal_tensors, recalibrated
+    from latentd_cli.summaries import describe_calibration
+
+    check_destination(out, overwrite)
+    rate = None if false_alarm_rate is None else check_rate(false_alarm_rate)
+    loaded = latentd.load(model, device=device)
+    files = recalibrated(loaded, normal_tensors(loaded, sources(data), decimal), rate)
+    write_folder(out, files, read_history(model), overwrite)
+    print(f"Wrote {out}, version {files.version}.\nBefore: {describe_calibration(loaded.manifest)}\nNow:    {describe_calibration(files.manifest)}")
+
+
+def export(
+    model: ModelFolder,
+    out: NewModel,
+    precision: Annotated[Literal["fp32", "int8"], Option(help="int8 scores faster on a CPU.")] = "fp32",
+    data: Annotated[list[str] | None, Option("--data", metavar="DATA", help="For int8: normal rows that were not trained on.")] = None,
+    overwrite: Overwrite = False,
+    decimal: Decimal = None,
+) -> None:
+    """Write a copy to ship, without the training history."""
+    from latentd.runtime.folder import check_destination, write_folder
+    from latentd.runtime.recalibration import normal_tensors
+
+    check_destination(out, overwrite)
+    if (precision == "int8") != bool(data):
+        raise InvalidInput("--precision int8 and --data, with normal rows that were not trained on, go together")
+    loaded = latentd.load(model, device="cpu")
+    files = loaded.files
+    if data:
+        with needs_extra("cpu,train"):
+            from latentd_export.quantisation import quantised
+
+        files = quantised(loaded, normal_tensors(loaded, sources(data), decimal))
+    write_folder(out, files, {}, overwrite)
+    print(f"Wrote {out}, version {files.version}, in {files.manifest.precision}.")
+
+
+def inspect(model: AnyModel, json: Json = False) -> None:
+    """Show a model's schema, layers, settings and calibration."""
+    import msgspec
+
+    from latentd.runtime.folder import read_folder
+    from latentd_batch.models import is_remote, open_model
+    from latentd_cli.summaries import describe_fields, describe_model, model_facts
+
+    if is_remote(model):
+        facts = msgspec.to_builtins(open_model(model).info())
+        text = describe_fields(facts)
+    else:
+        files = read_folder(model)
+        facts, text = model_facts(files), describe_model(files)
+    print(msgspec.json.format(msgspec.json.encode(facts)).decode() if json else text)

@@ -1,0 +1,32 @@
+"""`latentd report`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Option
+
+import latentd
+from latentd_cli.options import Data, Decimal, Device, LabelColumn, ModelFolder, Normal, sources
+
+
+def report(
+    model: ModelFolder,
+    data: Data,
+    out: Annotated[str, Option("--out", metavar="FILE.html", help="The page to write.")],
+    label_column: LabelColumn = None,
+    normal: Normal = None,
+    decimal: Decimal = None,
+    device: Device = "auto",
+) -> None:
+    """Write one HTML page that shows what a model has learned."""
+    from latentd.runtime.folder import read_history
+    from latentd_batch.outputs import output_file
+    from latentd_report.page import render
+    from latentd_report.subject import gather
+
+    inputs = sources(data)
+    location, _ = output_file(out, ["html"], inputs)
+    subject = gather(latentd.load(model, device=device), read_history(model), inputs, label_column, normal or (), decimal)
+    location.write_bytes(render(subject).encode())
+    print(f"Wrote {out}.")

@@ -1,0 +1,1 @@
+"""Files and object stores to rows, and results to files."""

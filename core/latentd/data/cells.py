@@ -1,0 +1,128 @@
+"""A file's Arrow columns to a block's. Text that spells numbers becomes numbers, as its writer meant them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latentd.data.blocks import Block, Wanted
+from latentd.data.sources import Source
+from latentd.errors import InvalidInput
+from latentd.packing import pack_column
+from latentd.rows import Column, Table
+from latentd.values import MISSING_WORDS, require_name
+
+_SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_MISSING = pa.array(sorted(MISSING_WORDS))
+_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_PROBE_ROWS = 64
+
+
+def _spelled_with(decimal: str) -> str:
+    """Matches a number with this decimal mark, the other one between its thousands, and perhaps a unit."""
+    other = "," if decimal == "." else "."
+    whole = rf"(\d*|[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+)"
+    return rf"^[+-]?[$€£¥]? ?{whole}([{decimal}]\d+)?([eE][+-]?\d+)?[{_SPACES[0]}{_SPACES[2:4]}]?[%$€£¥]?$"
+
+
+@dataclass
+class NumberStyle:
+    """How one file writes its numbers. Without a delimiter, the format has its own numbers and its text is plain."""
+
+    delimiter: str | None = None
+    decimal: str | None = "."
+
+    def learn(self, columns: Iterable[Any]) -> None:
+        """Settle the decimal mark as soon as some cell can only be read one way."""
+        if self.decimal is not None:
+            return
+        votes = {".": 0, ",": 0}
+        for column in columns:
+            cells = pc.utf8_trim_whitespace(pc.unique(column))
+            fits = {mark: pc.match_substring_regex(cells, _spelled_with(mark)) for mark in votes}
+            if 2 * _count(pc.or_(fits["."], fits[","])) > len(cells):
+                votes["."] += _count(pc.and_not(fits["."], fits[","]))
+                votes[","] += _count(pc.and_not(fits[","], fits["."]))
+        if any(votes.values()):
+            self.decimal = max(votes, key=votes.__getitem__)
+
+    def reads_points_as_typed(self) -> bool:
+        # Semicolons are what programs write where the decimal mark is a comma.
+        return self.decimal == "." or (self.decimal is None and self.delimiter != ";")
+
+    def plain(self, cells: Any) -> Any:
+        """The cells, with numbers respelled as Python would write them."""
+        if self.delimiter is None:
+            return cells
+        if self.decimal is None and self.delimiter != ",":
+            unclear = pc.match_substring_regex(cells, _EITHER_WAY)
+            if self.reads_points_as_typed():
+                unclear = pc.and_(unclear, pc.match_substring(cells, ","))
+            if (row := pc.index(unclear, True).as_py()) >= 0:
+                raise InvalidInput(
+                    "nothing in the file shows whether a number like 1,234 or 1.234 has decimals or thousands; "
+                    "say which mark is the decimal one with --decimal point or --decimal comma",
+                    row,
+                )
+        decimal = self.decimal or "."
+        joined = pc.replace_substring_regex(cells, f"[{',' if decimal == '.' else '.'}{_SPACES}]", "")
+        is_number = pc.match_substring_regex(cells, _spelled_with(decimal))
+        return pc.if_else(is_number, pc.replace_substring(joined, ",", "."), cells)
+
+
+def _count(flags: Any) -> int:
+    return int(pc.sum(flags).as_py() or 0)
+
+
+def _numbers(cells: Any) -> Column | None:
+    try:
+        cells.slice(0, _PROBE_ROWS).cast(pa.float64())  # a cast reads on past its first failure
+        return np.asarray(cells.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+
+
+def _column_of(cells: Any, as_text: bool, style: NumberStyle) -> Column:
+    if pa.types.is_decimal(cells.type):
+        cells = cells.cast(pa.string())
+    if not (pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)):
+        return pack_column(cells)
+    if not as_text and style.reads_points_as_typed() and (numbers := _numbers(cells)) is not None:
+        return numbers
+    # The slower steps need see each distinct cell only once.
+    encoded = cells.dictionary_encode()
+    distinct = pc.utf8_trim_whitespace(encoded.dictionary)
+    if style.delimiter:
+        distinct = pc.replace_substring_regex(distinct, '^"(.*)"$', r"\1")  # quotes after a stray space
+    try:
+        distinct = style.plain(distinct)
+    except InvalidInput as error:
+        raise InvalidInput(error.problem, pc.index(encoded.indices, error.row).as_py()) from None
+    if not as_text:
+        missing = pc.is_in(pc.utf8_lower(distinct), _MISSING.cast(distinct.type))
+        if (numbers := _numbers(pc.if_else(missing, None, distinct))) is not None:
+            return np.append(numbers, np.nan)[np.asarray(encoded.indices.fill_null(-1))]
+    return pack_column(pa.DictionaryArray.from_arrays(encoded.indices, distinct))
+
+
+def table_block(
+    source: Source, first_row: int, typed: Mapping[str, Any], wanted: Wanted, style: NumberStyle
+) -> Block:
+    count = len(next(iter(typed.values()), ()))
+    typed = {**typed, **{key: pa.repeat(value, count) for key, value in source.partitions.items() if key not in typed}}
+    for name in wanted.columns or ():
+        require_name(name, typed)
+    style.learn(typed.values())
+    columns = {}
+    for name, cells in typed.items():
+        if wanted.makes_rows_of(name):
+            try:
+                columns[name] = _column_of(cells, wanted.is_text(name), style)
+            except InvalidInput as error:
+                raise InvalidInput(error.problem, error.row, name).moved(first_row) from None
+    return Block(source.name, first_row, Table(columns, count), typed=typed)

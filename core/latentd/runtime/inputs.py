@@ -1,0 +1,38 @@
+"""What the table and image codecs share."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from latentd.errors import InvalidInput
+from latentd.rows import Array, Rows, Table
+
+
+class Tensorised(NamedTuple):
+    """Rows as the graphs take them. A bad row holds harmless values, and has an entry in `errors`."""
+
+    tensor: Array
+    errors: dict[int, InvalidInput]
+
+    def checked(self) -> Array:
+        if self.errors:
+            raise self.errors[min(self.errors)]
+        return self.tensor
+
+
+def describe(rows: Rows) -> str:
+    if isinstance(rows, np.ndarray):
+        return f"{rows.dtype} {list(rows.shape)}"
+    return "named columns" if isinstance(rows, Table) else "encoded images"
+
+
+def batch_shape(row_shape: list[int]) -> str:
+    return f"[{', '.join(['N', *map(str, row_shape)])}]"
+
+
+def rows_where(bad: Array, every: bool) -> list[int]:
+    """The rows with any true entry: all of them, or just the first."""
+    rows: list[int] = np.flatnonzero(bad.any(axis=tuple(range(1, bad.ndim))))[: None if every else 1].tolist()
+    return rows

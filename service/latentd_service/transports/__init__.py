@@ -1,0 +1,1 @@
+"""Each transport converts a message, calls the handler, and converts the answer."""

@@ -1,0 +1,177 @@
+"""The Open Inference Protocol's tensors and parameters to calls, and results to its tensors.
+
+Its gRPC and HTTP forms both come through here.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+import latentd
+from latentd import operations
+from latentd.calls import Call
+from latentd.errors import InvalidInput
+from latentd.results import Codes, Decoded, ModelInfo, Result, Samples, Scores
+from latentd.rows import Array, Cells, Column, Images, Rows, Table
+from latentd.values import listing
+from latentd.wire.rows import DTYPES, array_from_bytes, shaped
+from latentd_service.settings import MOST_CALL_VALUES
+
+SERVER_METADATA = {"name": "latentd", "version": latentd.__version__, "extensions": ["binary_tensor_data"]}
+BYTES = "BYTES"
+_NUMPY_NAMES = {name.upper().replace("FLOAT", "FP"): name for name in DTYPES}
+_DATATYPES = {DTYPES[name]: datatype for datatype, name in _NUMPY_NAMES.items()}
+_LENGTH = struct.Struct("<I")
+
+# Each operation's parameters and their types. Clients that can only send strings may do so.
+_LABEL = {"label": str | int | float | bool}
+_PARAMETERS: dict[str, dict[str, Any]] = {
+    "score": {"explain": int, "heatmap": bool, "on_bad_row": str, "false_alarm_rate": float},
+    "encode": _LABEL,
+    "decode": _LABEL,
+    "reconstruct": _LABEL,
+    "interpolate": {"steps": int, **_LABEL},
+    "sample": {"count": int, "seed": int, "offset": int, "prior": str, **_LABEL},
+}
+
+
+def operation_of(parameters: Mapping[str, Any]) -> str:
+    operation = parameters.get("operation", "score")
+    if not isinstance(operation, str) or operation not in _PARAMETERS:
+        raise InvalidInput(f"the parameter operation must be one of {listing(_PARAMETERS)}")
+    return operation
+
+
+def numpy_name(datatype: str) -> str:
+    if datatype not in _NUMPY_NAMES:
+        raise InvalidInput(f"a datatype must be one of {', '.join([*_NUMPY_NAMES, BYTES])}")
+    return _NUMPY_NAMES[datatype]
+
+
+def object_array(cells: Sequence[Any], shape: Sequence[int]) -> Array:
+    return shaped(np.fromiter(cells, object, len(cells)), shape)
+
+
+def from_raw(data: bytes | memoryview, datatype: str, shape: Sequence[int]) -> Array:
+    if datatype != BYTES:
+        return array_from_bytes(data, numpy_name(datatype), shape)
+    cells, position = [], 0
+    while position + _LENGTH.size <= len(data) and len(cells) < MOST_CALL_VALUES:
+        start = position + _LENGTH.size
+        position = start + _LENGTH.unpack_from(data, position)[0]
+        cells.append(bytes(data[start:position]))
+    if position != len(data):
+        raise InvalidInput("each BYTES element must be a 4-byte length and then that many bytes")
+    return object_array(cells, shape)
+
+
+def to_raw(array: Array) -> bytes:
+    if array.dtype != object:
+        return array.tobytes()
+    return b"".join(_LENGTH.pack(len(cell)) + cell for cell in (text.encode() for text in array.flat))
+
+
+def datatype_of(array: Array) -> str:
+    return _DATATYPES.get(array.dtype, BYTES)
+
+
+def build_call(
+    operation: str,
+    parameters: Mapping[str, Any],
+    inputs: Sequence[tuple[str, Array]],
+    takes_table: bool,
+    image_of: Callable[[Any], bytes] = bytes,
+) -> Call[Any]:
+    options = {}
+    for name, kind in _PARAMETERS[operation].items():
+        if name in parameters:
+            try:
+                options[name] = msgspec.convert(parameters[name], kind, strict=False)
+            except (msgspec.ValidationError, UnicodeError) as error:
+                raise InvalidInput(f"the parameter {name} is wrong: {error}") from None
+    rows = _rows_of(inputs, takes_table and operation != "decode", image_of) if inputs else None
+    if operation == "sample":
+        return operations.sample(like=rows, **options)
+    if rows is None:
+        raise InvalidInput("expected an input named rows, or one input for each column")
+    call: Call[Any] = getattr(operations, operation)(rows, **options)
+    return call
+
+
+def _rows_of(inputs: Sequence[tuple[str, Array]], takes_table: bool, image_of: Callable[[Any], bytes]) -> Rows:
+    name, first = inputs[0]
+    is_column = takes_table and first.size == len(first)
+    if len(inputs) == 1 and name in ("rows", "latent") and not is_column:
+        return Images([image_of(cell) for cell in _flat(name, first)]) if first.dtype == object else first
+    columns: dict[str, Column] = {}
+    for name, array in inputs:
+        if name in columns:
+            raise InvalidInput("two inputs have this name", column=name)
+        flat = _flat(name, array)
+        columns[name] = Cells([_text(name, cell) for cell in flat]) if flat.dtype == object else flat
+    return Table.checked(columns)
+
+
+def _text(name: str, cell: Any) -> Any:
+    try:
+        return cell.decode() if isinstance(cell, bytes) else cell
+    except UnicodeDecodeError:
+        raise InvalidInput("text must be UTF-8", column=name) from None
+
+
+def _flat(name: str, array: Array) -> Array:
+    if array.shape[1:] not in ((), (1,)):
+        raise InvalidInput(f"expected the shape [N] or [N, 1], got {list(array.shape)}", column=name)
+    return array.reshape(len(array))
+
+
+def outputs_of(result: Result, requested: Sequence[str]) -> dict[str, Array]:
+    outputs = _all_outputs(result)
+    if not set(requested) <= set(outputs):
+        raise InvalidInput(f"this call's outputs are {listing(outputs)}")
+    return {name: outputs[name] for name in requested} if requested else outputs
+
+
+def _all_outputs(result: Result) -> dict[str, Array]:
+    if isinstance(result, Scores):
+        outputs = {name: getattr(result, name) for name in ("score", "p_value", "anomaly", "reconstruction_error")}
+        if result.causes is not None:
+            outputs["causes"] = _texts([msgspec.json.encode([cause._asdict() for cause in row]).decode() for row in result.causes])
+        if result.heatmap is not None:
+            outputs["heatmap"] = result.heatmap
+        if result.error is not None:
+            outputs["error"] = _texts(result.error)
+        return outputs
+    if isinstance(result, Codes):
+        return {"mean": result.mean, "log_variance": result.log_variance}
+    assert isinstance(result, Decoded | Samples)
+    rows = result.rows if isinstance(result.rows, dict) else {"rows": result.rows}
+    outputs = {name: _texts(array.tolist()) if array.dtype == object else array for name, array in rows.items()}
+    if isinstance(result, Samples):
+        outputs.setdefault("latent", result.latent)
+        outputs.setdefault("seed", np.array([result.seed], np.uint64))
+    return outputs
+
+
+def _texts(cells: Sequence[str | None]) -> Array:
+    return np.array([cell or "" for cell in cells], object)
+
+
+def model_metadata(info: ModelInfo) -> dict[str, Any]:
+    """The inputs and outputs of `score`, which is the default operation."""
+
+    def tensor(name: str, datatype: str, *shape: int) -> dict[str, Any]:
+        return {"name": name, "datatype": datatype, "shape": [-1, *shape]}
+
+    if info.input == "table":
+        inputs = [tensor(name, BYTES if name in info.text_columns else "FP64", 1) for name in info.columns]
+    else:
+        inputs = [tensor("rows", _DATATYPES[DTYPES[info.dtype]], *info.shape)]
+    kinds = {"score": "FP32", "p_value": "FP64", "anomaly": "BOOL", "reconstruction_error": "FP32"}
+    outputs = [tensor(name, datatype) for name, datatype in kinds.items()]
+    return {"name": info.name, "versions": [info.model_version], "platform": "latentd", "inputs": inputs, "outputs": outputs}

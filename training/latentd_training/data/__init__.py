@@ -1,0 +1,1 @@
+"""Training data: reading a bounded sample of it, working out its schema, and splitting it."""

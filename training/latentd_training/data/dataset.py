@@ -1,0 +1,96 @@
+"""What the user gave, to a schema and the tensor that the graphs will take."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from latentd.data.blocks import Block, Wanted
+from latentd.data.reading import read_blocks
+from latentd.errors import InvalidInput
+from latentd.packing import pack
+from latentd.pipeline import ordered_map
+from latentd.rows import Array, Table
+from latentd.runtime.images import ImageCodec
+from latentd.runtime.schema import CategoryColumn, ImageSchema, Schema, TableSchema
+from latentd.runtime.tables import TableCodec
+from latentd.values import require_name
+from latentd_training.data import image_schema
+from latentd_training.data.examples import Examples, collect
+from latentd_training.data.table_schema import infer_schema
+from latentd_training.named_data import find_data
+from latentd_training.networks.backbone import MOST_IMAGES, Backbone, load_backbone
+from latentd_training.settings import Settings
+
+
+@dataclass
+class Dataset:
+    schema: Schema
+    arch: str
+    tensor: Array
+    examples: Examples
+    backbone: Backbone | None = None
+
+
+def load_dataset(data: Any, settings: Settings, earlier: Schema | None) -> Dataset:
+    blocks = _reader_of(data, settings, earlier)
+    first = next((block for block in blocks() if len(block.rows)), None)
+    if first is None:
+        raise InvalidInput("the data has no rows to train on")
+    with first.placing_errors():
+        has_images = image_schema.holds_images(first.rows)
+        if earlier and has_images != isinstance(earlier, ImageSchema):
+            raise InvalidInput(f"the earlier model was trained on {'a table' if has_images else 'images'}, and this is not that")
+        for name in settings.ignore if not earlier else ():
+            first.column(name)  # a mistyped name would let the real column in
+    if has_images:
+        return _images(blocks, settings, earlier if isinstance(earlier, ImageSchema) else None)
+    return _table(blocks(), first.unnamed, settings, earlier if isinstance(earlier, TableSchema) else None)
+
+
+def _reader_of(data: Any, settings: Settings, earlier: Schema | None) -> Callable[[], Iterator[Block]]:
+    specs = data if isinstance(data, list | tuple) else [data]
+    if not (specs and all(isinstance(spec, str | os.PathLike) for spec in specs)):
+        block = Block("", 0, pack(data))
+        return lambda: iter([block])
+    sources = find_data(map(os.fspath, specs))
+    known = [column.name for column in getattr(earlier, "columns", ()) if isinstance(column, CategoryColumn)]
+    as_text = [*known, *settings.categorical]
+    beside = [name for name in (settings.label_column, *settings.ignore) if name]
+    wanted = Wanted(None, beside, as_text, beside, settings.decimal)
+    return lambda: (block for source in sources for block in read_blocks(source, wanted))
+
+
+def _table(blocks: Iterator[Block], unnamed: bool, settings: Settings, earlier: TableSchema | None) -> Dataset:
+    if settings.arch not in ("auto", "mlp") or settings.image_size or settings.backbone:
+        raise InvalidInput("--arch conv, --arch features, --backbone and --image-size are for images, and this is a table")
+    examples = collect(blocks, settings, remembered=earlier is not None)
+    try:
+        schema = infer_schema(examples.rows, unnamed, settings, earlier)
+        tensor = TableCodec(schema).read(examples.rows).checked()
+    except InvalidInput as error:
+        raise examples.place(error) from None
+    return Dataset(schema, "mlp", tensor, examples)
+
+
+def _images(blocks: Callable[[], Iterator[Block]], settings: Settings, earlier: ImageSchema | None) -> Dataset:
+    found = image_schema.survey(block for block in blocks() if len(block.rows))
+    arch = image_schema.choose_arch(found, settings)
+    asked = settings.image_size or (earlier and (earlier.height, earlier.width))
+    found.channels = earlier.channels if earlier and found.resizes else found.channels
+    backbone = load_backbone(settings.backbone) if arch == "features" else None
+    sizing = (backbone.side, backbone.stride) if backbone else ()
+    schema = image_schema.at_model_size(found, asked or None, *sizing)
+    codec = ImageCodec(schema)
+
+    def decoded(block: Block) -> Block:
+        with block.placing_errors():
+            return replace(block, rows=codec.read(block.rows).checked())
+
+    examples = collect(ordered_map(decoded, blocks()), settings, earlier is not None, MOST_IMAGES if backbone else None)
+    assert isinstance(examples.rows, np.ndarray)
+    return Dataset(schema, arch, examples.rows, examples, backbone)

@@ -1,0 +1,48 @@
+"""Which rows train, which validate and which calibrate."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from latentd.errors import InvalidInput
+from latentd.rows import Array
+from latentd.runtime.calibration import FEWEST_ROWS
+
+FEWEST_EXAMPLES = 12
+_CALIBRATION_SHARE = 0.2
+_MOST_CALIBRATION_ROWS = 20_000
+_VALIDATION_SHARE = 0.04
+_MOST_VALIDATION_ROWS = 2000
+_BLOCKS = 10
+_SHORTEST_BLOCK = 12
+
+
+class Split(NamedTuple):
+    training: Array
+    validation: Array
+    calibration: Array
+
+
+def split(count: int, labels: Array, generator: np.random.Generator, calibration_share: float = _CALIBRATION_SHARE) -> Split:
+    """Held-out rows come in contiguous blocks. In a log, neighbours are near-duplicates, so a random
+    hold-out would look more like the training rows than new rows do."""
+    if count < FEWEST_EXAMPLES:
+        raise InvalidInput(f"training needs at least {FEWEST_EXAMPLES} normal rows, and got {count}")
+    # In data that is sorted by label, this keeps a block from taking a whole class away.
+    order = np.argsort(labels, kind="stable")
+    held = max(FEWEST_ROWS, min(round(count * calibration_share), _MOST_CALIBRATION_ROWS))
+    blocks = max(_BLOCKS, 2 * len(np.unique(labels)))
+    rest, calibration = _hold_out(order, held, blocks, generator)
+    held = max(2, min(round(count * _VALIDATION_SHARE), _MOST_VALIDATION_ROWS))
+    return Split(*_hold_out(rest, held, blocks, generator), calibration)
+
+
+def _hold_out(rows: Array, held: int, blocks: int, generator: np.random.Generator) -> tuple[Array, Array]:
+    """One block from each of several equal stretches, so that the whole of the data is represented."""
+    blocks = int(np.clip(held // _SHORTEST_BLOCK, 2, blocks))
+    is_held = np.zeros(len(rows), bool)
+    for stretch, block in zip(np.array_split(np.arange(len(rows)), blocks), np.array_split(np.arange(held), blocks), strict=True):
+        is_held[stretch[block + generator.integers(len(stretch) - len(block) + 1)]] = True
+    return rows[~is_held], rows[is_held]

@@ -1,0 +1,105 @@
+"""Everything that decides what a training run learns. A model remembers it, for `--from`."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from latentd.calls import check_rate
+from latentd.data.locations import locate
+from latentd.errors import InvalidInput
+from latentd.runtime.folder import read_folder
+from latentd.runtime.schema import Schema
+from latentd.values import text_of
+
+Count = Annotated[int, Meta(ge=1)]
+Width = Annotated[int, Meta(ge=1, le=16_384)]
+Side = Annotated[int, Meta(ge=4, le=4096)]
+
+
+class Settings(msgspec.Struct, kw_only=True):
+    """None, and "auto", leave the choice to the recipe for the kind of data."""
+
+    label_column: str | None = None
+    normal: list[str] = []
+    ignore: list[str] = []
+    categorical: list[str] = []
+    numeric: list[str] = []
+    missing: list[str] = []
+    weight_column: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    arch: Literal["auto", "mlp", "conv", "features"] = "auto"
+    backbone: str | None = None
+    image_size: tuple[Side, Side] | None = None
+    hidden: Annotated[list[Width], Meta(min_length=1, max_length=16)] | None = None
+    latent: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    beta: Annotated[float, Meta(ge=0, le=1e6)] | None = None
+    plain: bool = False
+    conditional: bool = False
+    likelihood: Literal["auto", "gaussian", "bernoulli"] = "auto"
+    epochs: Count | None = None
+    batch_size: Count | None = None
+    learning_rate: Annotated[float, Meta(gt=0, le=1e30)] | None = None
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+    score: Literal["auto", "reconstruction", "elbo"] = "auto"
+    false_alarm_rate: float = 0.01
+
+
+_TEXT_LISTS = ("normal", "ignore", "categorical", "numeric", "missing")
+
+
+def resolve_settings(
+    options: Mapping[str, Any], config: str | os.PathLike[str] | None, from_model: str | os.PathLike[str] | None
+) -> tuple[Settings, Schema | None]:
+    """Options win over the config file, and that over the earlier model. Also returns that model's schema."""
+    earlier = None if from_model is None else read_folder(from_model).manifest
+    merged = dict(earlier.settings) if earlier else {}
+    for layer in (_read_config(config) if config else {}, options):
+        merged.update({_known(name): value for name, value in layer.items() if value is not None})
+    settings = Settings(**{name: _checked(name, value) for name, value in merged.items() if value is not None})
+    check_rate(settings.false_alarm_rate)
+    if settings.plain and settings.score == "elbo":
+        raise InvalidInput("a plain autoencoder has no ELBO to score with")
+    if settings.backbone and settings.arch not in ("auto", "features"):
+        raise InvalidInput("--backbone goes with --arch features")
+    return settings, earlier.schema if earlier else None
+
+
+def _read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        return tomllib.loads(locate(path).read_bytes().decode("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InvalidInput(f"it is not valid TOML in UTF-8: {error}", source=os.fspath(path)) from None
+
+
+def _known(typed: str) -> str:
+    name = typed.replace("-", "_")
+    if name not in Settings.__struct_fields__:
+        close = difflib.get_close_matches(name.lower(), Settings.__struct_fields__, 1)
+        raise InvalidInput(f"there is no setting {typed!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+    return name
+
+
+def _checked(name: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if name in _TEXT_LISTS:
+        value = [text_of(item) for item in (value if isinstance(value, list | tuple | set | range) else [value])]
+    elif name in ("hidden", "image_size") and isinstance(value, str | int):
+        value = re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*", str(value).strip())
+        value = value * 2 if name == "image_size" and len(value) == 1 else value
+    elif name in ("label_column", "weight_column", "backbone"):
+        value = text_of(value)
+    kind = next(field.type for field in msgspec.structs.fields(Settings) if field.name == name)
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"--{name.replace('_', '-')} can't be {value!r}: {error}") from None
