@@ -102,7 +102,7 @@ class _Body:
         reader = pyarrow.csv.open_csv(
             self._text.stream,
             pyarrow.csv.ReadOptions(column_names=self._names, block_size=BLOCK_BYTES // 4, use_threads=False),
-            pyarrow.csv.ParseOptions(self._delimiter, newlines_in_values=True, invalid_row_handler=self._set_aside),
+            pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=self._set_aside),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._names, pa.string())),
         )
         for batch in reader:

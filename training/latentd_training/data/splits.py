@@ -44,5 +44,6 @@ def _hold_out(rows: Array, held: int, blocks: int, generator: np.random.Generato
     blocks = int(np.clip(held // _SHORTEST_BLOCK, 2, blocks))
     is_held = np.zeros(len(rows), bool)
     for stretch, block in zip(np.array_split(np.arange(len(rows)), blocks), np.array_split(np.arange(held), blocks), strict=True):
-        is_held[stretch[block + generator.integers(len(stretch) - len(block) + 1)]] = True
+        start = generator.integers(len(stretch) - len(block) + 1)
+        is_held[stretch[start : start + len(block)]] = True
     return rows[~is_held], rows[is_held]

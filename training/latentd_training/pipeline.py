@@ -1,0 +1,135 @@
+"""A training run from end to end: data, VAE, score, graphs, prior, calibration, folder."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+
+from latentd.cores import usable_cores
+from latentd.data.locations import locate
+from latentd.errors import InvalidInput, Unsupported
+from latentd.rows import Array
+from latentd.runtime.folder import write_folder
+from latentd.runtime.model import Model
+from latentd.runtime.schema import Schema, TableSchema
+from latentd_training.assembly import assemble
+from latentd_training.checkpoints import Checkpoints
+from latentd_training.data.dataset import Dataset, load_dataset
+from latentd_training.data.splits import Split, split
+from latentd_training.live_view import LiveView
+from latentd_training.loop import Examples, Trainer
+from latentd_training.recipes import default_recipe, make_observation, make_vae
+from latentd_training.settings import Settings
+
+log = logging.getLogger("latentd")
+
+# Below this many weights, sharing a step between threads costs more than it saves.
+_WEIGHTS_WORTH_THREADS = 100_000
+_MOST_VALIDATION_EXAMPLES = 4096
+
+
+@dataclass(frozen=True)
+class Run:
+    """The options that don't decide what is learned."""
+
+    out: str | os.PathLike[str] | None
+    overwrite: bool
+    resume: bool
+    tensorboard: str | os.PathLike[str] | None
+    device: str
+
+
+def run_training(data: Any, settings: Settings, earlier: Schema | None, run: Run) -> Model:
+    device = _torch_device(run.device)
+    with _own_torch_state(settings.seed, device), ExitStack() as cleanup:
+        dataset = load_dataset(data, settings, earlier)
+        if settings.conditional:
+            _require_labels(dataset)
+        generator = np.random.default_rng(settings.seed)
+        parts = split(len(dataset.tensor), dataset.examples.labels, generator)
+        trainer = _make_trainer(dataset, parts, settings, device)
+        log.info("training on %s of %s rows, on %s; the others validate and calibrate", f"{len(parts.training):,}", f"{len(dataset.tensor):,}", "CUDA" if device == "cuda" else "the CPU")
+
+        checkpoints = None if run.out is None else Checkpoints(run.out, functools.cache(lambda: _fingerprint(settings, dataset.tensor)))
+        view = cleanup.enter_context(closing(LiveView(run.tensorboard))) if run.tensorboard else None
+        trainer.fit(checkpoints, run.resume, view)
+        files = assemble(trainer, dataset, parts, settings, generator)
+
+    if run.out is not None and checkpoints:
+        files.name = locate(run.out).name
+        write_folder(run.out, files, trainer.history.files(trainer.shown, trainer.shown_training), run.overwrite)
+        checkpoints.remove()
+    return Model(files, device="cpu" if run.device == "cpu" else "auto")
+
+
+def _torch_device(asked: str) -> str:
+    if asked not in ("auto", "cpu", "cuda"):
+        raise InvalidInput(f"device must be 'auto', 'cpu' or 'cuda', not {asked!r}")
+    if asked == "cuda" and not torch.cuda.is_available():
+        reason = "it finds no GPU with a working driver" if torch.version.cuda else "this build has no CUDA"
+        raise Unsupported(f"PyTorch can't train on CUDA: {reason}")
+    return "cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+@contextmanager
+def _own_torch_state(seed: int, device: str) -> Iterator[None]:
+    """Seed and threads are global in torch, and the caller's must come back."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(usable_cores())
+    try:
+        with (
+            torch.random.fork_rng([torch.cuda.current_device()] if device == "cuda" else []),
+            torch.backends.cudnn.flags(enabled=True, deterministic=True),
+            torch.enable_grad(),
+        ):
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _require_labels(dataset: Dataset) -> None:
+    unlabelled = np.flatnonzero(dataset.examples.labels < 0)
+    if len(dataset.examples.classes) < 2:
+        raise InvalidInput("--conditional needs two labels or more: name a --label-column, or put images in subfolders")
+    if len(unlabelled):
+        raise dataset.examples.place(InvalidInput("--conditional needs a label on every row", int(unlabelled[0])))
+
+
+def _make_trainer(dataset: Dataset, parts: Split, settings: Settings, device: str) -> Trainer:
+    training_rows = torch.from_numpy(dataset.tensor[parts.training])
+    observation = make_observation(dataset, settings, training_rows).to(device)
+
+    def examples(indexes: Array, rows: torch.Tensor) -> Examples:
+        with torch.no_grad():
+            stored, owners = observation.stored(rows.to(device))
+        indexes, weights = indexes[owners.numpy()], dataset.examples.weights
+        labels = torch.from_numpy(dataset.examples.labels[indexes]).to(device)
+        return Examples(stored, labels, None if weights is None else torch.from_numpy(weights[indexes]))
+
+    training = examples(parts.training, training_rows)
+    validation = examples(parts.validation, torch.from_numpy(dataset.tensor[parts.validation]))
+    every = -(-len(validation.stored) // _MOST_VALIDATION_EXAMPLES)
+    validation = Examples(validation.stored[::every], validation.labels[::every])
+    count = len(training.stored)
+    recipe = default_recipe(dataset, settings, observation, count).under(settings, count)
+    vae = make_vae(dataset, settings, observation, recipe).to(device)
+    if isinstance(dataset.schema, TableSchema) and sum(map(torch.numel, vae.parameters())) < _WEIGHTS_WORTH_THREADS:
+        torch.set_num_threads(1)
+    return Trainer(vae, recipe, training, validation, settings.seed)
+
+
+def _fingerprint(settings: Settings, tensor: Array) -> str:
+    digest = hashlib.sha256(msgspec.json.encode(settings))
+    digest.update(np.ascontiguousarray(tensor).data)
+    return digest.hexdigest()

@@ -1,0 +1,83 @@
+"""The fitted prior: a variational Gaussian mixture on the training codes, one for each class."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+from sklearn.mixture import BayesianGaussianMixture
+from threadpoolctl import threadpool_limits
+
+from latentd.rows import Array
+from latentd.runtime.manifest import Component, Manifest, Marginal
+from latentd.runtime.schema import NumberColumn, TableSchema
+
+_ROWS_PER_COMPONENT = 100
+_FEWEST_ROWS = 3  # a component of fewer would give those rows away
+_MOST_STORED_VALUES = 60_000
+_ITERATIONS = 12
+_QUANTILES = np.concatenate([[0, 0.001, 0.003], np.linspace(0.01, 0.99, 99), [0.997, 0.999, 1]])
+
+
+def fit_prior(codes: Array, labels: Array, classes: int, most_components: int, seed: int) -> list[Component]:
+    """`labels` index the classes. With no classes, they are all 0."""
+    size = codes.shape[1]
+    budget = max(1, min(most_components, _MOST_STORED_VALUES // (size * (size + 3) // 2)))
+    components = []
+    for label in range(max(1, classes)):
+        own = codes[labels == label]
+        share = max(len(own), 1) / len(codes)
+        if len(own) < 2 * _FEWEST_ROWS:
+            own, count = codes, 1
+        else:
+            count = max(1, min(len(own) // _ROWS_PER_COMPONENT, round(budget * share)))
+        for weight, mean, covariance in _gaussians(own.astype(np.float64), count, seed):
+            factor = np.linalg.cholesky(covariance)[np.tril_indices(size)]
+            components.append(Component(share * weight, _short(mean), _short(factor), label))
+    return components
+
+
+def _gaussians(codes: Array, count: int, seed: int) -> list[tuple[float, Array, Array]]:
+    size = codes.shape[1]
+    spread = np.cov(codes.T).reshape(size, size)
+    spread += np.eye(size) * (1e-4 * spread.trace() / size + 1e-8)
+    mixture = BayesianGaussianMixture(
+        n_components=count,
+        weight_concentration_prior_type="dirichlet_distribution",
+        # Weak priors: the defaults would widen each component towards the whole of the data.
+        mean_precision_prior=0.01,
+        covariance_prior=0.1 * spread,
+        degrees_of_freedom_prior=size,
+        max_iter=_ITERATIONS,
+        random_state=seed % 2**32,
+    )
+    with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+        mixture.fit(codes)
+    rows = mixture.weights_ * len(codes)
+    # Its covariances are shrunk by the prior's degrees of freedom, and samples would be too narrow.
+    covariances = mixture.covariances_ * ((rows + size) / np.maximum(rows, 1))[:, None, None]
+    kept = np.flatnonzero(rows >= min(_FEWEST_ROWS, rows.max()))
+    return [(float(rows[index] / rows[kept].sum()), mixture.means_[index], covariances[index]) for index in kept]
+
+
+def _short(values: Array) -> list[float]:
+    return [float(f"{value:.5g}") for value in values.tolist()]
+
+
+def fit_marginals(manifest: Manifest, drawn: Array, real: Array) -> dict[str, Marginal]:
+    """Both are tensors as the graphs take them."""
+    assert isinstance(manifest.schema, TableSchema)
+    # Fewer for a wide table, which keeps model.json small.
+    quantiles = _QUANTILES if len(manifest.schema.columns) <= 100 else np.linspace(0, 1, 21)
+    marginals = {}
+    for column, *samples in zip(manifest.schema.columns, drawn.T, real.T, strict=True):
+        if isinstance(column, NumberColumn):
+            ours, theirs = (np.sort(values[(values >= column.low) & (values <= column.high)]) for values in samples)
+            if len(ours) and len(theirs):
+                marginals[column.name] = Marginal(*(_at(values, quantiles) for values in (ours, theirs)))
+    return marginals
+
+
+def _at(ordered: Array, quantiles: Array) -> list[float]:
+    values: list[float] = ordered[(quantiles * (len(ordered) - 1)).round().astype(int)].tolist()
+    return values

@@ -1,0 +1,1 @@
+"""Anomaly scores. Each is a module that is exported into the scorer."""
