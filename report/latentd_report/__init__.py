@@ -1,0 +1,1 @@
+"""One self-contained HTML page that shows what a model has learned."""

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 
 __all__ = ["train"]
 
+# torch reads this when it is imported. By default its threads spin for milliseconds at each barrier,
+# which makes training a hundred times slower as soon as another process wants one of the cores.
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+
 
 def train(
     data: Any,

@@ -21,11 +21,12 @@ from latentd.errors import InvalidInput, Unsupported
 from latentd.rows import Array
 from latentd.runtime.folder import write_folder
 from latentd.runtime.model import Model
-from latentd.runtime.schema import Schema, TableSchema
+from latentd.runtime.schema import Schema
 from latentd_training.assembly import assemble
 from latentd_training.checkpoints import Checkpoints
 from latentd_training.data.dataset import Dataset, load_dataset
 from latentd_training.data.splits import Split, split
+from latentd_training.layers import activations
 from latentd_training.live_view import LiveView
 from latentd_training.loop import Examples, Trainer
 from latentd_training.recipes import default_recipe, make_observation, make_vae
@@ -33,8 +34,8 @@ from latentd_training.settings import Settings
 
 log = logging.getLogger("latentd")
 
-# Below this many weights, sharing a step between threads costs more than it saves.
-_WEIGHTS_WORTH_THREADS = 100_000
+# Below this many values in a batch's activations, sharing a step between threads costs more than it saves.
+_VALUES_WORTH_THREADS = 200_000
 _MOST_VALIDATION_EXAMPLES = 4096
 
 
@@ -124,7 +125,7 @@ def _make_trainer(dataset: Dataset, parts: Split, settings: Settings, device: st
     count = len(training.stored)
     recipe = default_recipe(dataset, settings, observation, count).under(settings, count)
     vae = make_vae(dataset, settings, observation, recipe).to(device)
-    if isinstance(dataset.schema, TableSchema) and sum(map(torch.numel, vae.parameters())) < _WEIGHTS_WORTH_THREADS:
+    if recipe.batch_size * sum(output[0].numel() for output in activations(vae, training.stored[:2]).values()) < _VALUES_WORTH_THREADS:
         torch.set_num_threads(1)
     return Trainer(vae, recipe, training, validation, settings.seed)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from latentd.client.merging import Group
 from latentd.client.pending import Pending, Split
-from latentd.errors import Error, InvalidInput, Overloaded, Unavailable
+from latentd.errors import DeadlineExceeded, Error, InvalidInput, Overloaded, Unavailable
 from latentd.results import Result
 from latentd.rows import size_in_bytes
 from latentd.wire import MAX_MESSAGE_BYTES
@@ -134,6 +134,8 @@ class Dispatcher:
             patient = member.refusals <= _REFUSALS or member.deadline < float("inf")
             if patient and now + delay < member.deadline:
                 self._delayed.enterabs(now + delay, 0, self._retry, (member,))
+            elif patient and type(member.waiter) is Split:  # what it waited behind may be its own parts
+                self.fail([member], DeadlineExceeded("the call can't be finished within its timeout"))
             else:
                 self.fail([member], error)
         if not self._delayed.empty() and self._delaying.acquire(blocking=False):

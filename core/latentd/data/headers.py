@@ -40,6 +40,10 @@ def find_header(rows: Sequence[Sequence[str]]) -> Header:
         if (2 * fullness[index] > max(filled) or _is_data(row[:1])) and (len(row) >= width or filled[index] == max(filled))
         if not row[0].startswith("#") or filled[index] == max(filled)
     ]
+    # Export details may hold numbers too, but an empty row and a fuller row of names follow them.
+    fullest = filled.index(max(filled))
+    if fullest and not filled[fullest - 1] and not _is_data(rows[fullest]) and any(map(_is_data, rows[fullest:])):
+        wide = [index for index in wide if index >= fullest]
     data = next((index for index in wide if _is_data(rows[index])), len(rows))
     above = [index for index in wide if index < data]
     if not above:

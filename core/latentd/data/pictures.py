@@ -12,7 +12,6 @@ from latentd.rows import Array
 
 # Heat is in units of the alarm level. Each stop is a heat, then red, green, blue and opacity.
 _HEAT_STOPS = np.array([[0.6, 60, 90, 255, 0], [1.0, 255, 220, 0, 110], [1.4, 255, 90, 0, 150], [2.0, 220, 0, 40, 175]])
-_GAP_GREY = 128
 
 
 def as_uint8(images: Array) -> Array:
@@ -24,14 +23,14 @@ def as_uint8(images: Array) -> Array:
     return stretched
 
 
-def sheet(images: Array, columns: int | None = None, least_side: int = 56, gap: int = 2) -> Image.Image:
+def sheet(images: Array, columns: int | None = None, least_side: int = 56, gap: int = 4) -> Image.Image:
     """A grid of images. Small ones are enlarged, with sharp pixels."""
     columns = columns or math.ceil(math.sqrt(len(images)))
     zoom = math.ceil(least_side / max(images.shape[1:3]))
     tiles = [Image.fromarray(image.repeat(zoom, 0).repeat(zoom, 1)) for image in as_uint8(images)]
     across, down = tiles[0].width + gap, tiles[0].height + gap
     size = (columns * across - gap, math.ceil(len(tiles) / columns) * down - gap)
-    grid = Image.new(tiles[0].mode, size, (_GAP_GREY,) * len(tiles[0].mode))
+    grid = Image.new(tiles[0].mode, size, "white")
     for index, tile in enumerate(tiles):
         grid.paste(tile, (index % columns * across, index // columns * down))
     return grid

@@ -99,7 +99,7 @@ def read_workbook(source: Source, wanted: Wanted) -> Iterator[Block]:
 def _data_sheet(workbook: Any, wanted: Wanted) -> Any:
     """The only visible sheet that holds a table. Notes and charts on other sheets don't count."""
     visible = [
-        workbook.get_sheet_by_name(sheet.name)
+        workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
         for sheet in workbook.sheets_metadata
         if sheet.visible == python_calamine.SheetVisibleEnum.Visible and sheet.typ == python_calamine.SheetTypeEnum.WorkSheet
     ]

@@ -56,7 +56,10 @@ def raw_scores(model: Model, tensors: Iterable[Array]) -> tuple[Array, Array | N
 
 
 def recalibrated(model: Model, tensors: Iterable[Array], false_alarm_rate: float | None = None) -> ModelFiles:
-    scores, hottest = raw_scores(model, tensors)
+    return calibrated_on(model, *raw_scores(model, tensors), false_alarm_rate)
+
+
+def calibrated_on(model: Model, scores: Array, hottest: Array | None, false_alarm_rate: float | None = None) -> ModelFiles:
     if not np.isfinite(scores).all():
         raise InvalidInput("the model gives normal rows scores that are not finite")
     calibration = fit_calibration(scores, false_alarm_rate or model.manifest.calibration.false_alarm_rate, hottest)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -132,15 +133,17 @@ class Table(Observation):
 
     def surprises(self, features: Tensor, output: Tensor, beyond: Tensor | None = None) -> Tensor:
         """[N, columns]: each number's squared residual in deviations, and twice each state's log-loss.
-        `beyond` is how far each feature lies outside its usual range, which then counts too."""
+
+        For blame, `beyond` is how far each feature lies outside its usual range. That then counts too,
+        and a state that is likelier than not does not."""
         (means, logits), (numbers, hot) = self.parts(output), self.parts(features)
         residual = (numbers - self.likelihood.mean(means)) / self.likelihood.deviation()
-        squared = residual * residual
+        squared, excused = residual * residual, 0.0
         if beyond is not None:
-            squared = squared + (_BEYOND_WEIGHT * self.parts(beyond)[0]).square()
+            squared, excused = squared + (_BEYOND_WEIGHT * self.parts(beyond)[0]).square(), math.log(2)
         if not self.states.width:
             return squared
-        return self._by_column(self.only_ordinary(squared, hot), 2 * self.states.nll(logits, hot).relu())
+        return self._by_column(self.only_ordinary(squared, hot), 2 * (self.states.nll(logits, hot) - excused).relu())
 
     def squared_errors(self, rows: Tensor, features: Tensor, output: Tensor) -> Tensor:
         """A state's error is the square of the probability that the decoder gave all the others."""

@@ -1,0 +1,84 @@
+"""What a section is made of, and pictures as data URIs."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+from latentd.data.pictures import png
+
+BLUE, ORANGE, RED, GREY = "#2b6cb0", "#dd8a1c", "#c53030", "#718096"
+STYLE = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "font.size": 10,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a column called $x$ is text
+}
+
+
+@dataclass
+class Picture:
+    uri: str
+    caption: str
+    size: str = "half"  # a class of the page: tile, narrow, third, half or wide
+
+
+@dataclass
+class Grid:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+
+
+@dataclass
+class Section:
+    title: str
+    text: str
+    pictures: list[Picture] = field(default_factory=list)
+    grids: list[Grid] = field(default_factory=list)
+
+
+def _uri(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def new_axes(xlabel: str = "", ylabel: str = "", size: tuple[float, float] = (4.8, 3.3)) -> Axes:
+    axes = Figure(size, dpi=150, layout="constrained").add_subplot()
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    return axes
+
+
+def chart(axes: Axes, caption: str, size: str = "half") -> Picture:
+    file, figure = io.BytesIO(), axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(file, format="png", metadata={"Software": None})
+    return Picture(_uri(file.getvalue(), "png"), caption, size)
+
+
+def still(image: Image.Image, caption: str, size: str = "half") -> Picture:
+    return Picture(_uri(png(image), "png"), caption, size)
+
+
+def animation(frames: Sequence[Image.Image], caption: str, milliseconds: int, size: str = "half") -> Picture:
+    """It rests on its last frame before it loops."""
+    file, durations = io.BytesIO(), [milliseconds] * (len(frames) - 1) + [1200]
+    frames[0].save(file, "WEBP", save_all=True, append_images=frames[1:], duration=durations, loop=0, quality=90, method=1)
+    return Picture(_uri(file.getvalue(), "webp"), caption, size)
+
+
+def short(text: str, most: int = 24) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def shown(value: object) -> str:
+    if isinstance(value, float):
+        return "missing" if value != value else f"{value:.6g}"
+    return "missing" if value is None else str(value)

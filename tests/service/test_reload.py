@@ -1,0 +1,81 @@
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import Server, correlated, eventually, http, run
+
+import latentd
+from latentd.runtime.folder import read_folder, write_folder
+from latentd_training import train
+
+QUICKLY = "--reload-interval=0.02"
+
+
+@pytest.fixture(scope="module")
+def versions(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("versions")
+    return [(folder / str(seed), train(correlated(300), folder / str(seed), seed=seed, epochs=5)) for seed in range(2)]
+
+
+def point(link, target):
+    """As Kubernetes updates a volume."""
+    link.with_name("..new").symlink_to(target)
+    link.with_name("..new").replace(link)
+
+
+def test_a_hundred_swaps_under_load_fail_no_call_and_mix_no_versions(versions, tmp_path):
+    rows, stop = correlated(9000, seed=1), threading.Event()  # enough rows to be split
+    wanted = {model.version: model.score(rows).score for _, model in versions}
+    point(tmp_path / "..data", versions[0][0])
+    (tmp_path / "live").symlink_to("..data")
+
+    def call_until_stopped(client, count):
+        seen = set()
+        while not stop.wait(count / 100_000):
+            result = client.score(rows[:count])
+            np.testing.assert_allclose(result.score, wanted[result.model_version][:count], rtol=1e-5)
+            seen.add(result.model_version)
+        return seen
+
+    with Server(tmp_path, QUICKLY) as server, server.client("live") as client, ThreadPoolExecutor(3) as threads:
+        callers = [threads.submit(call_until_stopped, client, count) for count in (1, 50, len(rows))]
+        try:
+            for swap in range(1, 101):
+                folder, model = versions[swap % 2]
+                point(tmp_path / "..data", folder)
+                eventually(lambda model=model: client.info().model_version == model.version)
+        finally:
+            stop.set()
+        assert [caller.result() for caller in callers] == [set(wanted)] * 3
+        assert [model.name for model in client.models()] == ["live"]
+
+
+def test_models_come_break_mend_and_go(versions, tmp_path):
+    (first, one), (second, two) = versions
+    with Server(tmp_path, QUICKLY) as server, server.client("a") as client:
+        assert http(f"{server.url}/v2/health/ready")[0] == 503
+        write_folder(tmp_path / "a", read_folder(first), {}, overwrite=False)
+        eventually(client.models)
+        shutil.copy(second / "scorer.onnx", tmp_path / "a")
+        eventually(lambda: server.metric("model_load_failed", model="a"))
+        assert client.sample(1).model_version == one.version and "checksum" in server.log
+
+        (tmp_path / "a").rename(tmp_path / ".away")
+        time.sleep(0.5)
+        assert client.sample(1).model_version == one.version
+        write_folder(tmp_path / "a", read_folder(second), {}, overwrite=False)
+        eventually(lambda: client.info().model_version == two.version)
+        assert not server.metric("model_load_failed")
+
+        shutil.rmtree(tmp_path / "a")
+        eventually(lambda: not client.models())
+        with pytest.raises(latentd.ModelNotFound):
+            client.sample(1)
+
+
+def test_a_server_with_nothing_to_serve_refuses_to_start(versions, tmp_path):
+    assert "model.json" in run("serve", tmp_path / "absent", status=2).stderr
+    assert "two models" in run("serve", *(f"same={folder}" for folder, _ in versions), status=2).stderr
