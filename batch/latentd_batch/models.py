@@ -34,8 +34,13 @@ def open_model(spec: str, device: str = "auto", threads: int | None = None, vers
     ca, cert, key = (os.environ.get(f"LATENTD_{name}") or None if tls else None for name in ("CA", "CERT", "KEY"))
 
     def client(version: str | None) -> latentd.Client:
-        token, name = os.environ.get("LATENTD_TOKEN"), unquote(parts[3])
+        token, name = _first_token(os.environ.get("LATENTD_TOKEN", "")), unquote(parts[3])
         return latentd.Client(parts[2], name, version=version, timeout=_CALL_TIMEOUT, token=token, tls=tls, ca=ca, cert=cert, key=key)
 
     with client(version) as asking:
         return client(asking.info().model_version)
+
+
+def _first_token(text: str) -> str:
+    """The variable may hold a server's whole token file."""
+    return next((line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")), "")

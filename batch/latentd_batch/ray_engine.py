@@ -25,6 +25,9 @@ _RESTARTS = 3
 
 def import_ray() -> Any:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if not os.environ.get("RAY_ADDRESS"):
+        # Despite its name, this keeps the cluster that we start on loopback. Anyone who reaches Ray can run code.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     with needs_extra("cpu,ray"):
         import ray
     return ray
@@ -61,7 +64,7 @@ def run_on_ray(
 ) -> None:
     """Joins the cluster that RAY_ADDRESS names, or starts one here. The model travels to the nodes; data does not."""
     ray = import_ray()
-    ray.init(include_dashboard=False, logging_level=logging.WARNING, log_to_driver=False)
+    ray.init(os.environ.get("RAY_ADDRESS") or "local", include_dashboard=False, logging_level=logging.WARNING, log_to_driver=False)
     try:
         resources = ray.cluster_resources()
         gpus = 0 if device == "cpu" or isinstance(model, str) else int(resources.get("GPU", 0))

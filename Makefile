@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint format wire gpu-check bench
+
+demo: .venv/.demo
+	$(BIN)/latentd demo
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+wire: $(BIN)/pip
+	scripts/generate_wire.sh
+
+# In an environment of its own, because the two ONNX Runtime wheels overwrite each other.
+gpu-check:
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install --quiet --constraint constraints.txt --editable ".[gpu,train]"
+	.venv-gpu/bin/python scripts/gpu_check.py
+
+bench: .venv/.bench
+	$(BIN)/python benchmarks/serving.py
+
+bench-%: .venv/.bench
+	$(BIN)/python benchmarks/$*.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv. PyTorch is large, so this takes a few minutes."
+	$(INSTALL) --editable ".[cpu,train]"
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable ".[cpu,train,ray,otel,dev]"
+	@touch $@
+
+.venv/.bench: .venv/.dev
+	$(INSTALL) pyod tqdm
+	@touch $@

@@ -1,0 +1,155 @@
+"""Closed-loop loads. Each checks the answers before it times them, and gives the median of three runs."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import struct
+import subprocess
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from tempfile import NamedTemporaryFile
+from typing import Any, NamedTuple
+
+import grpc
+import numpy as np
+import tritonclient.grpc
+import tritonclient.grpc.aio
+import uvloop
+from servers import MODEL_NAME
+from tritonclient.grpc import service_pb2
+
+import latentd
+from latentd.rows import Array
+
+SECONDS = 1.0
+_WARM_UP = 0.3
+_INFER = "/inference.GRPCInferenceService/ModelInfer"
+
+
+class Rate(NamedTuple):
+    calls: float  # a second
+    p99: float = float("nan")  # in milliseconds
+
+
+class Load(NamedTuple):
+    rows: Array
+    wanted: Array | None  # None for the server that answers nothing
+    in_flight: int
+
+    def check(self, scores: Any) -> None:
+        if self.wanted is not None:
+            np.testing.assert_allclose(np.ravel(scores), np.ravel(self.wanted), rtol=1e-4, atol=1e-5)
+
+
+def _median(run: Callable[[float], Rate]) -> Rate:
+    run(_WARM_UP)
+    return sorted(run(SECONDS) for _ in range(3))[1]
+
+
+def _rate(latencies: list[list[float]], started: float) -> Rate:
+    seconds, every = time.perf_counter() - started, np.concatenate(latencies)
+    return Rate(len(every) / seconds, 1000 * float(np.quantile(every, 0.99)))
+
+
+def from_threads(call: Callable[[], Any], load: Load) -> Rate:
+    load.check(call())
+
+    def caller(until: float) -> list[float]:
+        latencies, now = [], time.perf_counter()
+        while now < until:
+            call()
+            latencies.append(time.perf_counter() - now)
+            now += latencies[-1]
+        return latencies
+
+    def run(seconds: float) -> Rate:
+        started = time.perf_counter()
+        return _rate(list(threads.map(caller, [started + seconds] * load.in_flight)), started)
+
+    with ThreadPoolExecutor(load.in_flight) as threads:
+        return _median(run)
+
+
+def from_tasks(connect: Callable[[], Callable[[], Awaitable[Any]]], answer_of: Callable[[Any], Any], load: Load) -> Rate:
+    async def caller(call: Callable[[], Awaitable[Any]], until: float) -> list[float]:
+        latencies, now = [], time.perf_counter()
+        while now < until:
+            await call()
+            latencies.append(time.perf_counter() - now)
+            now += latencies[-1]
+        return latencies
+
+    async def connected() -> Callable[[], Awaitable[Any]]:
+        call = connect()
+        for answer in await asyncio.gather(*(call() for _ in range(load.in_flight))):
+            load.check(answer_of(answer))
+        return call
+
+    async def run(call: Callable[[], Awaitable[Any]], seconds: float) -> Rate:
+        started = time.perf_counter()
+        return _rate(await asyncio.gather(*(caller(call, started + seconds) for _ in range(load.in_flight))), started)
+
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        call = runner.run(connected())
+        return _median(lambda seconds: runner.run(run(call, seconds)))
+
+
+def our_tasks(address: str, load: Load) -> Rate:
+    client = latentd.AsyncClient(address)
+    return from_tasks(lambda: lambda: client.score(load.rows), lambda result: result.score, load)
+
+
+def our_threads(address: str, load: Load) -> Rate:
+    with latentd.Client(address) as client:
+        return from_threads(lambda: client.score(load.rows).score, load)
+
+
+def _triton_inputs(rows: Array) -> list[Any]:
+    return [tritonclient.grpc.InferInput("rows", list(rows.shape), "UINT8").set_data_from_numpy(rows)]
+
+
+def triton_tasks(address: str, load: Load) -> Rate:
+    def connect() -> Callable[[], Awaitable[Any]]:
+        client = tritonclient.grpc.aio.InferenceServerClient(address)
+        return lambda: client.infer(MODEL_NAME, _triton_inputs(load.rows))
+
+    return from_tasks(connect, lambda result: result.as_numpy("score"), load)
+
+
+def triton_threads(address: str, load: Load) -> Rate:
+    with tritonclient.grpc.InferenceServerClient(address) as client:
+        return from_threads(lambda: client.infer(MODEL_NAME, _triton_inputs(load.rows)).as_numpy("score"), load)
+
+
+def _stock_request(rows: Array) -> bytes:
+    request = service_pb2.ModelInferRequest(model_name=MODEL_NAME, raw_input_contents=[rows.tobytes()])
+    request.inputs.add(name="rows", datatype="UINT8", shape=rows.shape)
+    request.outputs.add(name="score")
+    return bytes(request.SerializeToString())
+
+
+def ask(address: str, rows: Array) -> Any:
+    with grpc.insecure_channel(address) as channel:
+        response = service_pb2.ModelInferResponse.FromString(channel.unary_unary(_INFER)(_stock_request(rows), timeout=30))
+    return tritonclient.grpc.InferResult(response).as_numpy("score")
+
+
+def h2load(address: str, load: Load) -> Rate:
+    load.check(ask(address, load.rows))
+    message = _stock_request(load.rows)
+
+    def run(seconds: float) -> Rate:
+        options = ["-D", f"{int(seconds * 1000)}ms", "-m", str(load.in_flight), "-d", body.name, "-H", "content-type: application/grpc", "-H", "te: trailers"]
+        printed = subprocess.run(["h2load", *options, f"http://{address}{_INFER}"], capture_output=True, text=True, check=True).stdout
+        done, received = (int(re.findall(pattern, printed)[0]) for pattern in (r"(\d+) succeeded", r"\((\d+)\) data"))
+        # h2load counts a gRPC error as a success, but an error has no data.
+        assert load.wanted is None or received >= done * load.wanted.nbytes, printed
+        time.sleep(0.1)  # for the calls that it left behind
+        return Rate(done / seconds)
+
+    with NamedTemporaryFile() as body:
+        body.write(struct.pack(">BI", 0, len(message)) + message)
+        body.flush()
+        return _median(run)
