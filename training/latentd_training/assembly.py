@@ -22,8 +22,11 @@ from latentd_training.data.splits import Split
 from latentd_training.graphs import export_graphs
 from latentd_training.layers import activations, describe_layers
 from latentd_training.loop import Trainer
+from latentd_training.networks.backbone import DEFAULT
+from latentd_training.observations.table import Table
 from latentd_training.priors import fit_marginals, fit_prior
 from latentd_training.scores.base import Elbo, Reconstruction, Score
+from latentd_training.scores.patches import PatchScore
 from latentd_training.scores.pixels import PixelScore
 from latentd_training.scores.table import TableScore, WithUnknowns
 from latentd_training.settings import Settings
@@ -43,8 +46,9 @@ def assemble(trainer: Trainer, dataset: Dataset, parts: Split, settings: Setting
     vae, examples, tensor = trainer.vae.cpu(), dataset.examples, dataset.tensor
     fitted = _fitting_sample(dataset, np.concatenate([parts.training, parts.validation]), generator)
     rows, held_out = torch.from_numpy(tensor[fitted]), tensor[parts.calibration]
-    score = _make_score(vae, dataset, settings, rows, parts)
+    score = _make_score(trainer, dataset, settings, rows, parts)
     checked = held_out[:: max(1, len(held_out) // 64)][: max(3, _CHECKED_VALUES // held_out[0].size)]
+    prior = _prior(vae, dataset, rows, examples.labels[fitted], settings.seed) if vae.observation.draws_rows else []
     graphs = export_graphs(score, checked, generator)
 
     widest = max(output[0].numel() for output in outputs.values()) * vae.observation.examples_per_row
@@ -58,6 +62,7 @@ def assemble(trainer: Trainer, dataset: Dataset, parts: Split, settings: Setting
         settings=msgspec.to_builtins(settings),
         training={
             "arch": dataset.arch,
+            **({"backbone": settings.backbone or DEFAULT} if dataset.backbone else {}),
             "rows": len(parts.training),
             "rows_read": examples.rows_read,
             "validation_rows": len(parts.validation),
@@ -69,7 +74,7 @@ def assemble(trainer: Trainer, dataset: Dataset, parts: Split, settings: Setting
         },
         layers=describe_layers(vae, outputs),
         calibration=fit_calibration(np.arange(4), settings.false_alarm_rate),  # until the graph has scored real rows
-        prior=_prior(vae, dataset, rows, examples.labels[fitted], settings.seed) if "decoder.onnx" in graphs else [],
+        prior=prior,
     )
     model = Model(ModelFiles("model", manifest, graphs), device="cpu")
     if isinstance(dataset.schema, ImageSchema):
@@ -89,8 +94,11 @@ def _fitting_sample(dataset: Dataset, indexes: Array, generator: np.random.Gener
     return generator.choice(indexes, count, p=weights / weights.sum())
 
 
-def _make_score(vae: Vae, dataset: Dataset, settings: Settings, rows: Tensor, parts: Split) -> Score:
+def _make_score(trainer: Trainer, dataset: Dataset, settings: Settings, rows: Tensor, parts: Split) -> Score:
     schema, score = dataset.schema, {"reconstruction": Reconstruction, "elbo": Elbo}.get(settings.score)
+    vae = trainer.vae
+    if dataset.backbone and not score:
+        return PatchScore(vae, trainer.training.stored)
     if isinstance(schema, ImageSchema):
         return score(vae) if score else PixelScore(vae, rows[:5000], torch.from_numpy(dataset.tensor[parts.validation]))
     # These rows only set a few scales, which is too little for the calibration to notice.
@@ -110,7 +118,10 @@ def _prior(vae: Vae, dataset: Dataset, rows: Tensor, labels: Array, seed: int) -
         return posterior.mean + is_table * (posterior.log_variance / 2).exp() * torch.randn_like(posterior.mean)
 
     batches = torch.arange(len(usable)).split(max(1, 2**18 // rows[0].numel()))
-    return fit_prior(torch.cat([codes(batch) for batch in batches]).numpy(), labels, classes, most_components, seed)
+    latent = torch.cat([codes(batch) for batch in batches])
+    if isinstance(vae.observation, Table):
+        vae.observation.fit_noise(vae.observation.features(rows[usable]), vae.decode(latent, torch.from_numpy(labels))[0])
+    return fit_prior(latent.numpy(), labels, classes, most_components, seed)
 
 
 def _with_singletons_unseen(schema: TableSchema, held_out: Array, all_rows: Array) -> Array:

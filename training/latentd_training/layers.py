@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from latentd.runtime.manifest import Layer
+from latentd_training.networks.backbone import Backbone
 from latentd_training.vae import Vae
 
 _WEIGHTED = (nn.Linear, nn.Conv2d, nn.ConvTranspose2d)
@@ -34,8 +35,11 @@ def activations(vae: Vae, stored: Tensor) -> dict[str, Tensor]:
 def describe_layers(vae: Vae, outputs: dict[str, Tensor]) -> list[Layer]:
     layers = []
     for name, layer in vae.named_modules():
-        if count := sum(parameter.numel() for parameter in layer.parameters(recurse=False)):
+        if isinstance(layer, Backbone):
+            shape = [vae.observation.examples_per_row, *vae.observation.shape]
+            layers.append(("", Layer("backbone", type(layer.network).__name__, shape, sum(map(torch.numel, layer.parameters())))))
+        elif ".backbone." not in name and (count := sum(map(torch.numel, layer.parameters(recurse=False)))):
             shape = list(outputs[name].shape[1:]) if name in outputs else [len(next(layer.parameters()))]
             layers.append((name, Layer(name.removeprefix("network.").removeprefix("observation."), type(layer).__name__, shape, count)))
-    order = {name: position for position, name in enumerate(outputs)}
+    order = {name: position for position, name in enumerate(["", *outputs])}
     return [layer for name, layer in sorted(layers, key=lambda entry: order.get(entry[0], len(order)))]

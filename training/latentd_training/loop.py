@@ -23,6 +23,7 @@ from latentd_training.vae import Vae
 log = logging.getLogger("latentd")
 
 _BETA_WARM_UP = 0.2  # of the steps
+_MOST_FOCUS = 100.0
 _ACTIVE_NATS = 0.02  # a latent dimension that carries less is not in use
 
 
@@ -36,8 +37,8 @@ class Trainer:
     def __init__(self, vae: Vae, recipe: Recipe, training: Examples, validation: Examples, seed: int) -> None:
         self.vae, self.recipe, self.history = vae, recipe, History()
         self.step = 0
-        self._training, self._validation, self._seed = training, validation, seed
-        self._stopping = EarlyStopping()
+        self.training, self._validation, self._seed = training, validation, seed
+        self._stopping, self._weights = EarlyStopping(), training.weights
         self._parameters = [parameter for parameter in vae.parameters() if parameter.requires_grad]
         self._optimiser = torch.optim.AdamW(self._parameters, betas=(0.9, 0.95), weight_decay=recipe.weight_decay, fused=True)
         self._epoch_steps = math.ceil(len(training.stored) / recipe.batch_size)
@@ -64,6 +65,8 @@ class Trainer:
             while self.step < self.recipe.steps:
                 check = self._train(min(self._check_steps, self.recipe.steps - self.step))
                 stop = self._validate(check)
+                if any(0 <= self.step - share * self.recipe.steps < self._check_steps for share in self.recipe.refocus):
+                    self._refocus()
                 report(self.step / self.recipe.steps, f"epoch {self.epochs:.1f}, validation loss {check['validation_loss']:.4g}")
                 if view:
                     view.show(self.step, check, self.vae, self.example(64), self.history, self.shown)
@@ -76,7 +79,7 @@ class Trainer:
         self.vae.eval().requires_grad_(False)
 
     def _train(self, steps: int) -> dict[str, float]:
-        vae, recipe, data = self.vae.train(), self.recipe, self._training
+        vae, recipe, data = self.vae.train(), self.recipe, self.training
         seen = []
         for _ in range(steps):
             rows = self._next_rows()
@@ -95,15 +98,23 @@ class Trainer:
         means = torch.stack(seen).reshape(-1, 2).mean(0).tolist()
         return {"epoch": self.epochs, "training_reconstruction": means[0], "training_kl": means[1]}
 
+    @torch.no_grad()
+    def _refocus(self) -> None:
+        errors = torch.cat([(part - self.vae(part)).square().mean(1) for part in self.training.stored.split(2048)]).cpu()
+        # Capped, so that a defect among the training images is not studied until it looks normal.
+        focus = (errors / errors.mean()).pow(3).clamp(max=_MOST_FOCUS)
+        self._weights = focus if self.training.weights is None else focus * self.training.weights
+        self._order, self._stopping = None, EarlyStopping()
+
     def _next_rows(self) -> Tensor:
         """An epoch's order depends on the seed and its number alone, so a resumed run sees the same batches."""
-        (epoch, position), data = divmod(self.step, self._epoch_steps), self._training
+        (epoch, position), data = divmod(self.step, self._epoch_steps), self.training
         if self._order is None or self._order[0] != epoch:
             generator, count = torch.Generator().manual_seed(self._seed + epoch), len(data.stored)
-            if data.weights is None:
+            if self._weights is None:
                 order = torch.randperm(count, generator=generator)
             else:
-                order = torch.multinomial(data.weights, count, replacement=True, generator=generator)
+                order = torch.multinomial(self._weights, count, replacement=True, generator=generator)
             self._order = epoch, order.to(data.stored.device)
         # Equal batches: a last one of a few rows would make a noisy step.
         order = self._order[1]
@@ -142,18 +153,19 @@ class Trainer:
     def _state(self) -> dict[str, Any]:
         return {
             "step": self.step,
-            "weights": self.vae.state_dict(),
+            "weights": self.vae.learned(),
             "optimiser": self._optimiser.state_dict(),
-            "random": [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if self._training.stored.is_cuda else [])],
+            "random": [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if self.training.stored.is_cuda else [])],
+            "focus": self._weights,
             "stopping": asdict(self._stopping),
             "history": asdict(self.history),
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.step = state["step"]
-        self.vae.load_state_dict(state["weights"])
+        self.step, self._weights = state["step"], state["focus"]
+        self.vae.load_state_dict(state["weights"], strict=False)
         self._optimiser.load_state_dict(state["optimiser"])
         torch.set_rng_state(state["random"][0])
-        if self._training.stored.is_cuda and state["random"][1:]:
+        if self.training.stored.is_cuda and state["random"][1:]:
             torch.cuda.set_rng_state(state["random"][1])
         self._stopping, self.history = EarlyStopping(**state["stopping"]), History(**state["history"])

@@ -125,7 +125,7 @@ def _make_trainer(dataset: Dataset, parts: Split, settings: Settings, device: st
     count = len(training.stored)
     recipe = default_recipe(dataset, settings, observation, count).under(settings, count)
     vae = make_vae(dataset, settings, observation, recipe).to(device)
-    if recipe.batch_size * sum(output[0].numel() for output in activations(vae, training.stored[:2]).values()) < _VALUES_WORTH_THREADS:
+    if recipe.batch_size * sum(output[0].numel() for output in activations(vae, training.stored[:2]).values()) < _VALUES_WORTH_THREADS and not dataset.backbone:
         torch.set_num_threads(1)
     return Trainer(vae, recipe, training, validation, settings.seed)
 

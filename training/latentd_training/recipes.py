@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from latentd_training.networks.base import Network
 from latentd_training.networks.conv import Conv, default_channels
 from latentd_training.networks.mlp import Mlp
 from latentd_training.observations.base import Observation
+from latentd_training.observations.patches import Patches
 from latentd_training.observations.pixels import Pixels
 from latentd_training.observations.table import Table
 from latentd_training.settings import Settings
@@ -31,16 +32,18 @@ class Recipe:
     learning_rate: float
     weight_decay: float
     steps: int
+    # The shares of the run after which badly fitted examples are drawn more often.
+    refocus: tuple[float, ...] = ()
 
     def under(self, settings: Settings, examples: int) -> Recipe:
         batch_size = min(settings.batch_size or self.batch_size, examples)
-        return Recipe(
+        return replace(
+            self,
             hidden=settings.hidden or self.hidden,
             latent=settings.latent or self.latent,
             beta=0.0 if settings.plain else self.beta if settings.beta is None else settings.beta,
             batch_size=batch_size,
             learning_rate=settings.learning_rate or self.learning_rate,
-            weight_decay=self.weight_decay,
             steps=settings.epochs * math.ceil(examples / batch_size) if settings.epochs else self.steps,
         )
 
@@ -49,6 +52,8 @@ def make_observation(dataset: Dataset, settings: Settings, training: Tensor) -> 
     bernoulli = settings.likelihood == "bernoulli"
     if isinstance(dataset.schema, TableSchema):
         return Table(dataset.schema, training, bernoulli)
+    if dataset.backbone:
+        return Patches(dataset.schema, training, dataset.backbone)
     return Pixels(dataset.schema, training, bernoulli)
 
 
@@ -58,7 +63,11 @@ def default_recipe(dataset: Dataset, settings: Settings, observation: Observatio
         steps = max(1000, min(examples // 20, 4000)) * min(1, 200 / (160 + size))
         # Adam's steps move a wide layer's output further.
         rate = 0.015 * min(1, 96 / max(settings.hidden or [96]))
-        return Recipe([96, 96], min(16, size + 1), 1.0, 256, rate, 0.1, int(max(100, min(steps, 300 * examples / 256))))
+        # At a beta of 1 the codes keep too little of a row to reconstruct it, or to sample well.
+        return Recipe([96, 96], min(16, size + 1), 0.1, 256, rate, 0.1, int(max(100, min(steps, 300 * examples / 256))))
+    if dataset.arch == "features":
+        # Most patches are plain surface. Refocusing teaches the rare normal ones, such as edges and marks.
+        return Recipe([768], 128, 0.2, 256, 0.002, 0.01, _steps(15, examples, 256, 800, 4000), refocus=(0.25, 0.5))
     beta = 1.0 if settings.likelihood == "bernoulli" else 4.0
     if dataset.arch == "mlp":
         return Recipe([512, 256], 32, beta, 128, 0.002, 0.01, _steps(20, examples, 128, 1000, 8000))

@@ -49,6 +49,10 @@ class Vae(nn.Module):
             self.classifier = nn.Linear(network.width, classes)
             self.label_effect = nn.Linear(classes, network.width, bias=False)
 
+    def learned(self) -> dict[str, Tensor]:
+        """A copy of the state that training changes, which leaves out a frozen backbone."""
+        return {name: value.clone() for name, value in self.state_dict().items() if ".backbone." not in name}
+
     def encode(self, features: Tensor, label: Tensor | None = None) -> Posterior:
         """A label of -1, or none, is guessed."""
         before = self.network.encoder(features)

@@ -19,7 +19,7 @@ from latentd.rows import Array
 
 BATCH_AXIS = "batch"
 CUDA = "CUDAExecutionProvider"
-_PROVIDERS: dict[str, Any] = {
+PROVIDERS: dict[str, Any] = {
     "cpu": ("CPUExecutionProvider", {}),
     # TF32 would move scores away from those that the threshold was calibrated on.
     "cuda": (CUDA, {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}),
@@ -28,7 +28,7 @@ _GPU_BATCH_FACTOR = 32
 _LARGEST_GPU_BATCH = 4096
 
 
-def open_session(graph: bytes, device: str, threads: int = 1, batch: int | None = None) -> Any:
+def session_options(device: str, threads: int = 1, batch: int | None = None) -> Any:
     """With `batch`, the session takes exactly that many rows, and its shape arithmetic is folded away."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
@@ -41,13 +41,18 @@ def open_session(graph: bytes, device: str, threads: int = 1, batch: int | None 
         options.add_free_dimension_override_by_name(BATCH_AXIS, batch)
     if device == "cuda":
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    return options
+
+
+def open_session(graph: bytes, device: str, threads: int = 1, batch: int | None = None) -> Any:
+    options = session_options(device, threads, batch)
     try:
-        session = ort.InferenceSession(graph, options, providers=[_PROVIDERS[device]], enable_fallback=0)
+        session = ort.InferenceSession(graph, options, providers=[PROVIDERS[device]], enable_fallback=0)
     except Exception as error:  # its exceptions share no base
         if device == "cuda":
             raise Unsupported(f"CUDA can't run this model: {_first_line(error)}") from None
         raise InvalidInput(f"a graph of the model can't be loaded: {_first_line(error)}") from None
-    if session.get_providers()[0] != _PROVIDERS[device][0]:
+    if session.get_providers()[0] != PROVIDERS[device][0]:
         raise Unsupported("ONNX Runtime could not start CUDA: check the driver and the CUDA and cuDNN libraries")
     return session
 

@@ -156,6 +156,12 @@ class Table(Observation):
             errors = self._by_column(self.only_ordinary(errors, hot), missed * missed)
         return torch.maximum(errors, self.read(rows).unknown)
 
+    def fit_noise(self, features: Tensor, output: Tensor) -> None:
+        """Samples get the noise that clean rows leave. The likelihood's is wider, having seen corrupted ones."""
+        (means, _), (numbers, hot) = self.parts(output), self.parts(features)
+        counted = self.only_ordinary(torch.ones_like(numbers), hot)
+        self.noise = (((numbers - self.likelihood.mean(means)).square() * counted).sum(0) / counted.sum(0).clamp(min=1)).sqrt()
+
     def rows(self, output: Tensor, noise: Tensor | None = None) -> Tensor:
         means, logits = self.parts(output)
         number_noise, state_noise = (None, None) if noise is None else self.parts(noise)
@@ -188,6 +194,6 @@ class Table(Observation):
 
     def _in_units(self, means: Tensor, noise: Tensor | None) -> Tensor:
         squashed = self.likelihood.mean(means)
-        squashed = squashed if noise is None else squashed + noise * self.likelihood.deviation()
+        squashed = squashed if noise is None else squashed + noise * self.noise
         numbers = (unsquash(squashed) if self._squashes else squashed).double() * self.spreads + self.centres
         return torch.minimum(torch.maximum(numbers, self.lows), self.highs)
