@@ -17,8 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from common import DATA, ROOT, print_hardware, print_table, timed
 
+from common import DATA, ROOT, print_hardware, print_table, timed
 from latentd.rows import Array
 from latentd.runtime.model import Model
 from latentd.runtime.sessions import open_session
@@ -37,7 +37,11 @@ def alone(model: Model, rows: Array) -> float:
     single, shared = open_session(graph, "cpu"), open_session(graph, "cpu", cores)
     with ThreadPoolExecutor(cores) as pool:
         seconds = [
-            timed(lambda s=session, m=spread, n=size: list(m(lambda at: s.run(["score"], {"rows": rows[at : at + n]}), range(0, len(rows), n))))[1]
+            timed(
+                lambda s=session, m=spread, n=size: list(
+                    m(lambda at: s.run(["score"], {"rows": rows[at : at + n]}), range(0, len(rows), n))
+                )
+            )[1]
             for session, spread, size in ((single, pool.map, 256), (single, pool.map, 1024), (shared, map, 4096))
         ]
     return len(rows) / min(seconds)
@@ -46,9 +50,22 @@ def alone(model: Model, rows: Array) -> float:
 def job(folder: Path, name: str, count: int, wanted: Array) -> tuple[float, float]:
     """Seconds, and peak megabytes."""
     out = folder / f"{name}-scores"
-    command = ["/usr/bin/time", "-f", "%M", sys.executable, "-m", "latentd_cli", "score", folder / "model", folder / name, f"--out={out}/"]
+    command = [
+        "/usr/bin/time",
+        "-f",
+        "%M",
+        sys.executable,
+        "-m",
+        "latentd_cli",
+        "score",
+        folder / "model",
+        folder / name,
+        f"--out={out}/",
+    ]
     done, seconds = timed(subprocess.run, command, capture_output=True, text=True, check=True)
-    np.testing.assert_allclose(pq.read_table(out, columns=["score"])["score"], np.tile(wanted, count // MILLION), rtol=1e-5)
+    np.testing.assert_allclose(
+        pq.read_table(out, columns=["score"])["score"], np.tile(wanted, count // MILLION), rtol=1e-5
+    )
     return seconds, int(done.stderr.split()[-1]) / 1024
 
 
@@ -56,7 +73,10 @@ def main() -> None:
     print_hardware()
     archive, generator = np.load(DATA / "adbench/magic.gamma.npz"), np.random.default_rng(0)
     normal = archive["X"][archive["y"] == 0]
-    rows = (generator.choice(normal, MILLION) + generator.normal(size=(MILLION, normal.shape[1])) * 0.01 * normal.std(axis=0)).round(4)
+    rows = (
+        generator.choice(normal, MILLION)
+        + generator.normal(size=(MILLION, normal.shape[1])) * 0.01 * normal.std(axis=0)
+    ).round(4)
     with TemporaryDirectory() as scratch:
         folder, table = Path(scratch), table_of(rows)
         pq.write_table(table_of(normal), folder / "normal.parquet")
@@ -69,7 +89,11 @@ def main() -> None:
                 seconds, peak = job(folder, name, millions * MILLION, wanted)
                 rate = millions * MILLION / seconds
                 results.append([extension, f"{millions} million", seconds, rate, rate / floor, peak])
-        script = [sys.executable, ROOT / "benchmarks/peers/pyod_script.py", *(folder / f"{name}.parquet" for name in ("normal", "1", "peer"))]
+        script = [
+            sys.executable,
+            ROOT / "benchmarks/peers/pyod_script.py",
+            *(folder / f"{name}.parquet" for name in ("normal", "1", "peer")),
+        ]
         peer = MILLION / float(subprocess.run(script, capture_output=True, check=True).stdout)
     print_table("To Parquet", ["from", "rows", "seconds", "rows a second", "of ONNX Runtime alone", "peak MB"], results)
     print(f"\nONNX Runtime alone: {floor:,.0f} rows a second. pandas and PyOD, without start-up: {peer:,.0f}")

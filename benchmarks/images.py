@@ -13,9 +13,9 @@ import numpy as np
 import scipy.linalg
 import torch
 import torch.nn.functional as F
-from common import DATA, FASHION, detection, idx, print_hardware, print_table, timed
 from torch import Tensor, nn
 
+from common import DATA, FASHION, detection, idx, print_hardware, print_table, timed
 from latentd.rows import Array
 from latentd.runtime.model import Model
 from latentd_training import assembly, train
@@ -43,7 +43,15 @@ def _pixels(images: Any) -> Tensor:
 
 def _classifier(images: Array, labels: Array) -> nn.Sequential:
     torch.manual_seed(0)
-    layers = [nn.Conv2d(1, 16, 5, 2, 2), nn.ReLU(), nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU(), nn.Flatten(), nn.Linear(1568, 128), nn.ReLU()]
+    layers = [
+        nn.Conv2d(1, 16, 5, 2, 2),
+        nn.ReLU(),
+        nn.Conv2d(16, 32, 3, 2, 1),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(1568, 128),
+        nn.ReLU(),
+    ]
     network, targets = nn.Sequential(*layers, nn.Linear(128, 10)), torch.from_numpy(labels).long()
     optimiser = torch.optim.Adam(network.parameters())
     for rate in (2e-3, 2e-3, 3e-4):
@@ -73,17 +81,35 @@ def _sample_row(name: str, folder: Path) -> list[object]:
         return f"{(network(_pixels(drawn)).argmax(1).numpy() == test_labels).mean():.1%}"
 
     def distance(model: Model, prior: str) -> float:
-        return _frechet(*(network[:-1](_pixels(rows)).numpy() for rows in (test, model.sample(len(test), seed=0, prior=prior).rows)))
+        return _frechet(
+            *(network[:-1](_pixels(rows)).numpy() for rows in (test, model.sample(len(test), seed=0, prior=prior).rows))
+        )
 
     if name == "Fashion-MNIST":
         scores = plain.score(np.concatenate([test, idx(SETS["MNIST"], "t10k")[0]])).score
-        print(f"\nA Fashion-MNIST model flags MNIST digits with an AUROC of {detection(scores, np.arange(len(scores)) >= len(test))[0]:.2f}")
+        print(
+            "\nA Fashion-MNIST model flags MNIST digits with an AUROC of "
+            f"{detection(scores, np.arange(len(scores)) >= len(test))[0]:.2f}"
+        )
     ratios = [distance(model, "fitted") / distance(model, "normal") for model in (plain, conditional)]
-    return [name, recognised(test), recognised(conditional.sample(len(test), seed=0, label=test_labels).rows), *ratios, seconds]
+    return [
+        name,
+        recognised(test),
+        recognised(conditional.sample(len(test), seed=0, label=test_labels).rows),
+        *ratios,
+        seconds,
+    ]
 
 
 def samples() -> None:
-    header = ["", "real images recognised", "conditional samples", "Fréchet, fitted over normal", "the same, conditional", "training, s"]
+    header = [
+        "",
+        "real images recognised",
+        "conditional samples",
+        "Fréchet, fitted over normal",
+        "the same, conditional",
+        "training, s",
+    ]
     print_table("Samples", header, [_sample_row(*entry) for entry in SETS.items()])
 
 
@@ -106,11 +132,15 @@ def likelihood(sampled_images: int = 500) -> None:
     losses = [vae.losses(lesson, None) for _ in range(10)]
     elbo = -float(np.mean([(part.reconstruction + part.kl.sum(1)).mean() for part in losses]))
     # 5,000 draws for all 10,000 images take an hour. What they add to the ELBO varies little between images.
-    sampled = np.array([_log_likelihood(vae, test[index : index + 1]) for index in torch.randperm(len(test))[:sampled_images].tolist()])
+    sampled = np.array(
+        [_log_likelihood(vae, test[index : index + 1]) for index in torch.randperm(len(test))[:sampled_images].tolist()]
+    )
     gains = sampled[:, 0] - sampled[:, 1]
     print(
-        f"\nBinarised MNIST, after {seconds / 60:.1f} minutes: the test ELBO is {elbo:.2f} nats. {DRAWS:,} draws add {gains.mean():.2f} "
-        f"± {gains.std() / len(gains) ** 0.5:.2f} on {len(gains)} random images, for a log-likelihood of {elbo + gains.mean():.2f}"
+        f"\nBinarised MNIST, after {seconds / 60:.1f} minutes: the test ELBO is {elbo:.2f} nats. "
+        f"{DRAWS:,} draws add {gains.mean():.2f} "
+        f"± {gains.std() / len(gains) ** 0.5:.2f} on {len(gains)} random images, for a "
+        f"log-likelihood of {elbo + gains.mean():.2f}"
     )
 
 

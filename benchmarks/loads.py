@@ -17,11 +17,11 @@ import numpy as np
 import tritonclient.grpc
 import tritonclient.grpc.aio
 import uvloop
-from servers import MODEL_NAME
 from tritonclient.grpc import service_pb2
 
 import latentd
 from latentd.rows import Array
+from servers import MODEL_NAME
 
 SECONDS = 1.0
 _WARM_UP = 0.3
@@ -72,7 +72,9 @@ def from_threads(call: Callable[[], Any], load: Load) -> Rate:
         return _median(run)
 
 
-def from_tasks(connect: Callable[[], Callable[[], Awaitable[Any]]], answer_of: Callable[[Any], Any], load: Load) -> Rate:
+def from_tasks(
+    connect: Callable[[], Callable[[], Awaitable[Any]]], answer_of: Callable[[Any], Any], load: Load
+) -> Rate:
     async def caller(call: Callable[[], Awaitable[Any]], until: float) -> list[float]:
         latencies, now = [], time.perf_counter()
         while now < until:
@@ -132,7 +134,9 @@ def _stock_request(rows: Array) -> bytes:
 
 def ask(address: str, rows: Array) -> Any:
     with grpc.insecure_channel(address) as channel:
-        response = service_pb2.ModelInferResponse.FromString(channel.unary_unary(_INFER)(_stock_request(rows), timeout=30))
+        response = service_pb2.ModelInferResponse.FromString(
+            channel.unary_unary(_INFER)(_stock_request(rows), timeout=30)
+        )
     return tritonclient.grpc.InferResult(response).as_numpy("score")
 
 
@@ -141,8 +145,21 @@ def h2load(address: str, load: Load) -> Rate:
     message = _stock_request(load.rows)
 
     def run(seconds: float) -> Rate:
-        options = ["-D", f"{int(seconds * 1000)}ms", "-m", str(load.in_flight), "-d", body.name, "-H", "content-type: application/grpc", "-H", "te: trailers"]
-        printed = subprocess.run(["h2load", *options, f"http://{address}{_INFER}"], capture_output=True, text=True, check=True).stdout
+        options = [
+            "-D",
+            f"{int(seconds * 1000)}ms",
+            "-m",
+            str(load.in_flight),
+            "-d",
+            body.name,
+            "-H",
+            "content-type: application/grpc",
+            "-H",
+            "te: trailers",
+        ]
+        printed = subprocess.run(
+            ["h2load", *options, f"http://{address}{_INFER}"], capture_output=True, text=True, check=True
+        ).stdout
         done, received = (int(re.findall(pattern, printed)[0]) for pattern in (r"(\d+) succeeded", r"\((\d+)\) data"))
         # h2load counts a gRPC error as a success, but an error has no data.
         assert load.wanted is None or received >= done * load.wanted.nbytes, printed

@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-import loads
 import numpy as np
-import servers
 import uvloop
-from common import CACHE, print_hardware, print_table
-from loads import Load
 
 import latentd
+import loads
+import servers
+from common import CACHE, print_hardware, print_table
 from latentd.rows import Array
 from latentd.wire import latent_service_pb2 as pb
+from loads import Load
 
 ROWS = 8
 DEADLINE = 1.0
@@ -38,7 +38,9 @@ def heavy_model() -> tuple[Path, Array]:
 
 async def offer(address: str, load: Load, rate: float, seconds: float) -> tuple[list[float], Counter[str]]:
     """Stock unary calls at Poisson times. Latency counts from when a call was due, whatever delayed it."""
-    request = pb.ScoreRequest(rows=pb.Rows(tensor=pb.Tensor(shape=load.rows.shape, dtype="uint8", data=load.rows.tobytes())))
+    request = pb.ScoreRequest(
+        rows=pb.Rows(tensor=pb.Tensor(shape=load.rows.shape, dtype="uint8", data=load.rows.tobytes()))
+    )
     latencies, codes = [], Counter[str]()
 
     async def call(due: float) -> None:
@@ -49,7 +51,9 @@ async def offer(address: str, load: Load, rate: float, seconds: float) -> tuple[
             codes[error.code().name] += 1
 
     async with grpc.aio.insecure_channel(address) as channel, asyncio.TaskGroup() as calls:
-        score: Any = channel.unary_unary("/latentd.v1.LatentService/Score", pb.ScoreRequest.SerializeToString, pb.ScoreResponse.FromString)
+        score: Any = channel.unary_unary(
+            "/latentd.v1.LatentService/Score", pb.ScoreRequest.SerializeToString, pb.ScoreResponse.FromString
+        )
         await channel.channel_ready()
         times = time.perf_counter() + np.random.default_rng(0).exponential(1 / rate, int(rate * seconds)).cumsum()
         for due in times.tolist():
@@ -77,22 +81,33 @@ async def overload(server: servers.Running, load: Load, peak: float) -> None:
         await watcher
     after, failures = await offer(server.address, load, peak / 2, 2)
     print(
-        f"\nTen times the peak for {OVERLOAD_SECONDS} s: {len(latencies) / OVERLOAD_SECONDS / peak:.0%} of the peak was answered in time, "
-        f"and the rest got {dict(codes)}.\nMemory: {memory[10]:.0f} MB after 5 s, and {max(memory):.0f} MB at most. Slowest probe: {1000 * max(probes):.0f} ms.\n"
-        f"Straight afterwards, at half the peak: {failures.total()} failures, and a p99 of {1000 * np.quantile(after, 0.99):.0f} ms."
+        f"\nTen times the peak for {OVERLOAD_SECONDS} s: "
+        f"{len(latencies) / OVERLOAD_SECONDS / peak:.0%} of the peak was answered in time, "
+        f"and the rest got {dict(codes)}.\nMemory: {memory[10]:.0f} MB after 5 s, and {max(memory):.0f} MB at "
+        f"most. Slowest probe: {1000 * max(probes):.0f} ms.\n"
+        f"Straight afterwards, at half the peak: {failures.total()} failures, and a p99 of "
+        f"{1000 * np.quantile(after, 0.99):.0f} ms."
     )
 
 
 def main() -> None:
     print_hardware()
     folder, rows = heavy_model()
-    load, runner = Load(rows, latentd.load(folder, device="cpu").score(rows).score, 16), asyncio.Runner(loop_factory=uvloop.new_event_loop)
-    with servers.running(servers.latentd_server(), folder, lambda address: loads.ask(address, rows), cores=(0, 1)) as server:
+    load, runner = (
+        Load(rows, latentd.load(folder, device="cpu").score(rows).score, 16),
+        asyncio.Runner(loop_factory=uvloop.new_event_loop),
+    )
+    with servers.running(
+        servers.latentd_server(), folder, lambda address: loads.ask(address, rows), cores=(0, 1)
+    ) as server:
         two_cores = loads.our_tasks(server.address, load).calls
     os.sched_setaffinity(0, {1})
     with servers.running(servers.latentd_server(), folder, lambda address: loads.ask(address, rows)) as server:
         peak = loads.our_tasks(server.address, load).calls
-        print(f"\nCalls of {ROWS} rows a second: {peak:.0f} on one core, and {two_cores:.0f} on two, which is {two_cores / peak:.2f} times as many")
+        print(
+            f"\nCalls of {ROWS} rows a second: {peak:.0f} on one core, and {two_cores:.0f} on two, which "
+            f"is {two_cores / peak:.2f} times as many"
+        )
         curve = []
         for share in (0.25, 0.5, 0.75, 0.9, 1.0):
             latencies, codes = runner.run(offer(server.address, load, share * peak, 5))

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import CACHE, DATA, ROOT, detection, print_hardware, print_table, timed
-from environments import environment
 from PIL import Image
 
 import latentd
+from common import CACHE, DATA, ROOT, detection, print_hardware, print_table, timed
+from environments import environment
 from latentd.data.images import decode_image
 from latentd.rows import Array
 from latentd.runtime.model import Model
@@ -37,20 +37,37 @@ def pixel_auroc(heat: Array) -> float:
     size = (MASK_SIDE, MASK_SIDE)
     maps = np.stack([Image.fromarray(one).resize(size, Image.Resampling.BILINEAR) for one in heat])
     masks = np.zeros(maps.shape, bool)
-    masks[IS_DEFECTIVE] = pixels([TILES / "masks" / f.parent.name / f"{f.stem}.png" for f in TEST if f.parent.name != "good"], size) > 127
+    masks[IS_DEFECTIVE] = (
+        pixels([TILES / "masks" / f.parent.name / f"{f.stem}.png" for f in TEST if f.parent.name != "good"], size) > 127
+    )
     return detection(maps.ravel(), masks.ravel())[0]
 
 
 def ours(name: str, *options: str) -> tuple[Model, list[object]]:
     folder = CACHE / "tiles"
-    command = ["/usr/bin/time", "-f", "%M", sys.executable, "-m", "latentd_cli", "train", TILES / "train", "--out", folder, "--overwrite", *options]
+    command = [
+        "/usr/bin/time",
+        "-f",
+        "%M",
+        sys.executable,
+        "-m",
+        "latentd_cli",
+        "train",
+        TILES / "train",
+        "--out",
+        folder,
+        "--overwrite",
+        *options,
+    ]
     done, training = timed(subprocess.run, command, capture_output=True, text=True, check=True)
     model = latentd.load(folder)
     result, seconds = timed(model.score, TEST, heatmap=True)  # from the files, decoding included
     assert result.heatmap is not None
     print(
-        f"{name}: trained in {training:.0f} s and {int(done.stderr.split()[-1]) / 2**20:.1f} GB; pixel AUROC {pixel_auroc(result.heatmap):.1f}; "
-        f"{result.anomaly[IS_DEFECTIVE].mean():.0%} of defects flagged, and {result.anomaly[~IS_DEFECTIVE].mean():.1%} of good tiles",
+        f"{name}: trained in {training:.0f} s and {int(done.stderr.split()[-1]) / 2**20:.1f} GB; pixel "
+        f"AUROC {pixel_auroc(result.heatmap):.1f}; "
+        f"{result.anomaly[IS_DEFECTIVE].mean():.0%} of defects flagged, and "
+        f"{result.anomaly[~IS_DEFECTIVE].mean():.1%} of good tiles",
         flush=True,
     )
     return model, [name, detection(result.score, IS_DEFECTIVE)[0], len(TEST) / seconds]
@@ -62,8 +79,13 @@ def neighbours(schema: ImageSchema) -> list[object]:
     training, test = (torch.from_numpy(pixels(files, schema.shape)) for files in (TRAINING, TEST))
     patches = Patches(schema, training, load_backbone(None))
     stored = patches.stored(training)[0]
-    bank, worst = stored[torch.randperm(len(stored), generator=torch.Generator().manual_seed(0))[:20_000]], round(patches.examples_per_row / 100)
-    distances, seconds = timed(lambda: torch.cat([torch.cdist(patches.features(part), bank).amin(1) for part in test.split(4)]))
+    bank, worst = (
+        stored[torch.randperm(len(stored), generator=torch.Generator().manual_seed(0))[:20_000]],
+        round(patches.examples_per_row / 100),
+    )
+    distances, seconds = timed(
+        lambda: torch.cat([torch.cdist(patches.features(part), bank).amin(1) for part in test.split(4)])
+    )
     scores = distances.reshape(len(test), -1).topk(worst).values.mean(1).numpy()
     return ["nearest neighbours, same features", detection(scores, IS_DEFECTIVE)[0], len(test) / seconds]
 

@@ -48,10 +48,23 @@ def empty_server(scratch: Path, model: Path, port: int) -> tuple[list[Any], dict
 
 def mlserver(batching: bool) -> Launcher:
     def launch(scratch: Path, model: Path, port: int) -> tuple[list[Any], dict[str, str]]:
-        server = {"host": "127.0.0.1", "grpc_port": port, "http_port": free_port(), "parallel_workers": 0, "debug": False, "metrics_endpoint": None}
-        settings = {"name": MODEL_NAME, "implementation": "mlserver_runtime.Scorer", "parameters": {"uri": str(model / "scorer.onnx")}}
+        server = {
+            "host": "127.0.0.1",
+            "grpc_port": port,
+            "http_port": free_port(),
+            "parallel_workers": 0,
+            "debug": False,
+            "metrics_endpoint": None,
+        }
+        settings = {
+            "name": MODEL_NAME,
+            "implementation": "mlserver_runtime.Scorer",
+            "parameters": {"uri": str(model / "scorer.onnx")},
+        }
         (scratch / "settings.json").write_text(json.dumps(server))
-        (scratch / "model-settings.json").write_text(json.dumps(settings | ({"max_batch_size": 32, "max_batch_time": 0.002} if batching else {})))
+        (scratch / "model-settings.json").write_text(
+            json.dumps(settings | ({"max_batch_size": 32, "max_batch_time": 0.002} if batching else {}))
+        )
         return [environment("mlserver") / "bin/mlserver", "start", scratch], {"PYTHONPATH": str(PEERS)}
 
     return launch
@@ -67,9 +80,17 @@ def triton(scratch: Path, model: Path, port: int) -> tuple[list[Any], dict[str, 
     shutil.copy(PEERS / "triton_model.py", scratch / MODEL_NAME / "1/model.py")
     (scratch / MODEL_NAME / "config.pbtxt").write_text(
         'backend: "python" max_batch_size: 1024 dynamic_batching {} instance_group [{kind: KIND_CPU}]\n'
-        'input [{name: "rows" data_type: TYPE_UINT8 dims: [28, 28]}] output [{name: "score" data_type: TYPE_FP32 dims: [1]}]'
+        'input [{name: "rows" data_type: TYPE_UINT8 dims: [28, 28]}] output [{name: '
+        '"score" data_type: TYPE_FP32 dims: [1]}]'
     )
-    options = {"model-repository": scratch, "backend-directory": server / "backends", "grpc-address": "127.0.0.1", "grpc-port": port, "allow-http": "false", "allow-metrics": "false"}
+    options = {
+        "model-repository": scratch,
+        "backend-directory": server / "backends",
+        "grpc-address": "127.0.0.1",
+        "grpc-port": port,
+        "allow-http": "false",
+        "allow-metrics": "false",
+    }
     variables = {
         "LD_LIBRARY_PATH": f"{folder}/server/nvidia_pytriton.libs:{sysconfig.get_config_var('LIBDIR')}",
         "PYTHONHOME": sys.base_prefix,
@@ -87,12 +108,16 @@ class Running:
 
     def megabytes(self) -> float:
         """Resident, over the server's processes."""
-        sizes = subprocess.run(["ps", "-o", "rss=", "--sid", str(self.process.pid)], capture_output=True, check=True).stdout
+        sizes = subprocess.run(
+            ["ps", "-o", "rss=", "--sid", str(self.process.pid)], capture_output=True, check=True
+        ).stdout
         return sum(map(int, sizes.split())) / 1024
 
 
 @contextmanager
-def running(launch: Launcher, model: Path, ask: Callable[[str], object], cores: Sequence[int] = (0,)) -> Iterator[Running]:
+def running(
+    launch: Launcher, model: Path, ask: Callable[[str], object], cores: Sequence[int] = (0,)
+) -> Iterator[Running]:
     """`ask` makes one call, and raises until the server is up."""
     port = free_port()
     with TemporaryDirectory() as scratch, TemporaryDirectory() as logs, Path(logs, "log").open("w+") as log:
@@ -108,7 +133,7 @@ def running(launch: Launcher, model: Path, ask: Callable[[str], object], cores: 
                     ask(f"127.0.0.1:{port}")
                     break
                 except Exception:
-                    if process.poll() is not None or time.perf_counter() - started > 60:
+                    if process.poll() is not None or time.perf_counter() - started > 30:
                         print(Path(log.name).read_text(), file=sys.stderr)
                         raise
                     time.sleep(0.01)

@@ -14,15 +14,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import latentd
 import loads
-import numpy as np
 import servers
 from common import CACHE, DATA, idx, print_hardware, print_table, typical_seconds
-from loads import Load, Rate
-
-import latentd
 from latentd.rows import Array
 from latentd.runtime.sessions import open_session
+from loads import Load, Rate
 
 SHAPES = [(1, 1), (1, 64), (64, 8), (1024, 4)]  # rows in a call, and calls in flight
 TRAINING = ["--arch", "mlp", "--hidden", "400", "--latent", "20", "--score", "reconstruction"]
@@ -46,7 +44,10 @@ def benchmark_models() -> tuple[Path, Path]:
     """In fp32 and int8."""
     fp32, int8 = CACHE / "mnist", CACHE / "mnist-int8"
     train, test = (DATA / f"mnist/{split}-images-idx3-ubyte.gz" for split in ("train", "t10k"))
-    for folder, command in ((fp32, ["train", train, *TRAINING]), (int8, ["export", fp32, "--precision", "int8", "--data", test])):
+    for folder, command in (
+        (fp32, ["train", train, *TRAINING]),
+        (int8, ["export", fp32, "--precision", "int8", "--data", test]),
+    ):
         if not folder.exists():
             subprocess.run([sys.executable, "-m", "latentd_cli", *command, "--out", folder], check=True)
     return fp32, int8
@@ -58,7 +59,9 @@ def alone(graph: Path, output: list[str], inputs: dict[str, Array]) -> tuple[Arr
     return run()[0], 1 / typical_seconds(run)
 
 
-def measure(model: Path, images: Array, names: list[str], shapes: list[tuple[int, int]]) -> tuple[dict[Any, Rate], dict[str, Any]]:
+def measure(
+    model: Path, images: Array, names: list[str], shapes: list[tuple[int, int]]
+) -> tuple[dict[Any, Rate], dict[str, Any]]:
     rates, starts, wanted = {}, {}, {}
     for shape in shapes:
         wanted[shape], calls = alone(model / "scorer.onnx", ["score"], {"rows": images[: shape[0]]})
@@ -71,6 +74,7 @@ def measure(model: Path, images: Array, names: list[str], shapes: list[tuple[int
                 for shape in shapes:
                     load = Load(images[: shape[0]], None if name == "empty grpcio" else wanted[shape], shape[1])
                     rates[name, client, shape] = CLIENTS[client](server.address, load)
+                    print(name, client, shape, rates[name, client, shape], file=sys.stderr)
     return rates, starts
 
 
@@ -82,8 +86,12 @@ def other_operations(model: Path, images: Array) -> dict[str, float]:
     pixels, decoding = alone(model / "decoder.onnx", ["decoded"], {"latent": drawn.latent})
     with servers.running(servers.latentd_server(), model, lambda address: loads.ask(address, images[:1])) as server:
         client = latentd.AsyncClient(server.address)
-        encode = loads.from_tasks(lambda: partial(client.encode, rows), lambda result: result.mean, Load(rows, codes, 4))
-        sample = loads.from_tasks(lambda: partial(client.sample, len(rows), seed=0), lambda result: result.rows, Load(rows, pixels, 4))
+        encode = loads.from_tasks(
+            lambda: partial(client.encode, rows), lambda result: result.mean, Load(rows, codes, 4)
+        )
+        sample = loads.from_tasks(
+            lambda: partial(client.sample, len(rows), seed=0), lambda result: result.rows, Load(rows, pixels, 4)
+        )
     return {"Encode": encode.calls / encoding, "Sample": sample.calls / decoding}
 
 
@@ -93,9 +101,15 @@ def print_rates(title: str, rates: dict[Any, Rate], shapes: list[tuple[int, int]
     print_table(title, header, ([*pair, *(rates[*pair, shape].calls for shape in shapes)] for pair in pairs))
 
 
-def print_ratios(rates: dict[Any, Rate], int8: dict[Any, Rate], starts: dict[str, Any], others: dict[str, float]) -> None:
+def print_ratios(
+    rates: dict[Any, Rate], int8: dict[Any, Rate], starts: dict[str, Any], others: dict[str, float]
+) -> None:
     def best(server: str, shape: tuple[int, int], client: str = "") -> float:
-        return max(rate.calls for key, rate in rates.items() if key[0].startswith(server) and key[1].startswith(client) and key[2] == shape)
+        return max(
+            rate.calls
+            for key, rate in rates.items()
+            if key[0].startswith(server) and key[1].startswith(client) and key[2] == shape
+        )
 
     one, many, medium, large = SHAPES
     ours = {shape: best("latentd", shape, "AsyncClient") for shape in SHAPES}
@@ -105,19 +119,39 @@ def print_ratios(rates: dict[Any, Rate], int8: dict[Any, Rate], starts: dict[str
         ("64 callers, AsyncClient", "Triton's best", ours[many] / best("Triton", many)),
         ("64 callers, AsyncClient", "MLServer's best", ours[many] / best("MLServer", many)),
         ("64 callers, AsyncClient", "ONNX Runtime alone", ours[many] / floor),
-        (f"their p99, {rates['latentd', 'AsyncClient', many].p99:.1f} ms", f"Triton's, {p99:.1f} ms", rates["latentd", "AsyncClient", many].p99 / p99),
-        ("64 threads, Client", "Triton, tritonclient's threads", best("latentd", many, "Client") / best("Triton", many, "tritonclient, threads")),
+        (
+            f"their p99, {rates['latentd', 'AsyncClient', many].p99:.1f} ms",
+            f"Triton's, {p99:.1f} ms",
+            rates["latentd", "AsyncClient", many].p99 / p99,
+        ),
+        (
+            "64 threads, Client",
+            "Triton, tritonclient's threads",
+            best("latentd", many, "Client") / best("Triton", many, "tritonclient, threads"),
+        ),
         ("64 stock unary calls", "MLServer's best", best("latentd", many, "h2load") / best("MLServer", many)),
         ("64 stock unary calls", "empty grpcio", best("latentd", many, "h2load") / best("empty", many)),
         ("64 stock unary calls", "Triton", best("latentd", many, "h2load") / best("Triton", many, "h2load")),
-        ("one caller, Client", "Triton, tritonclient", best("latentd", one, "Client") / best("Triton", one, "tritonclient")),
+        (
+            "one caller, Client",
+            "Triton, tritonclient",
+            best("latentd", one, "Client") / best("Triton", one, "tritonclient"),
+        ),
         ("64-row calls", "Triton's best", ours[medium] / best("Triton", medium)),
         ("1,024-row calls", "Triton's best", ours[large] / best("Triton", large)),
         ("1,024-row calls", "ONNX Runtime alone", ours[large] / best("ONNX", large)),
         ("1,024-row calls, int8", "our fp32", int8["latentd", "AsyncClient", large].calls / ours[large]),
         *((f"{name}, 1,024 rows", "ONNX Runtime alone", share) for name, share in others.items()),
-        (f"launch to first answer, {starts['latentd'][0]:.2f} s", f"MLServer's, {starts['MLServer'][0]:.2f} s", starts["latentd"][0] / starts["MLServer"][0]),
-        (f"resident memory, {starts['latentd'][1]:.0f} MB", f"MLServer's, {starts['MLServer'][1]:.0f} MB", starts["latentd"][1] / starts["MLServer"][1]),
+        (
+            f"launch to first answer, {starts['latentd'][0]:.2f} s",
+            f"MLServer's, {starts['MLServer'][0]:.2f} s",
+            starts["latentd"][0] / starts["MLServer"][0],
+        ),
+        (
+            f"resident memory, {starts['latentd'][1]:.0f} MB",
+            f"MLServer's, {starts['MLServer'][1]:.0f} MB",
+            starts["latentd"][1] / starts["MLServer"][1],
+        ),
     ]
     print_table("Ratios", ["latentd", "against", "ratio"], ratios)
 

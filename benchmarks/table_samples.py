@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import CACHE, DATA, ROOT, print_table
-from environments import environment
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
+from common import CACHE, DATA, ROOT, print_table
+from environments import environment
 from latentd.runtime.schema import NumberColumn
 from latentd_training import train
 
@@ -30,9 +30,16 @@ def tables() -> dict[str, Any]:
 
 def told_apart(real: Any, drawn: Any) -> float:
     """The AUROC of boosted trees that tell the two apart; 50 is best."""
-    rows, is_drawn = pd.get_dummies(pd.concat([real, drawn])).to_numpy(float), np.repeat([0, 1], [len(real), len(drawn)])
+    rows, is_drawn = (
+        pd.get_dummies(pd.concat([real, drawn])).to_numpy(float),
+        np.repeat([0, 1], [len(real), len(drawn)]),
+    )
     folds = StratifiedKFold(3, shuffle=True, random_state=0)
-    return 100 * float(cross_val_score(HistGradientBoostingClassifier(random_state=0), rows, is_drawn, cv=folds, scoring="roc_auc").mean())
+    return 100 * float(
+        cross_val_score(
+            HistGradientBoostingClassifier(random_state=0), rows, is_drawn, cv=folds, scoring="roc_auc"
+        ).mean()
+    )
 
 
 def tvae(name: str, real: Any, count: int) -> Any:
@@ -40,7 +47,9 @@ def tvae(name: str, real: Any, count: int) -> Any:
     if not drawn.exists():
         python = environment("sdv") / "bin/python"
         real.to_csv(given, index=False)
-        subprocess.run([python, "-W", "ignore", ROOT / "benchmarks/peers/tvae.py", given, drawn, str(count)], check=True)
+        subprocess.run(
+            [python, "-W", "ignore", ROOT / "benchmarks/peers/tvae.py", given, drawn, str(count)], check=True
+        )
     return pd.read_csv(drawn)
 
 
@@ -55,14 +64,28 @@ def measure(name: str, table: Any) -> list[object]:
     model = train(seen)
     drawn = pd.DataFrame(model.sample(len(unseen), seed=0).rows)
     numbers = [column for column in model.manifest.schema.columns if isinstance(column, NumberColumn)]
-    ratios = [spread(drawn[column.name], column.specials) / spread(seen[column.name], column.specials) for column in numbers]
+    ratios = [
+        spread(drawn[column.name], column.specials) / spread(seen[column.name], column.specials) for column in numbers
+    ]
     measured = [column.name for column in numbers]
     # A row whose numbers are nearly all missing can't help being like another.
     complete = drawn[(drawn[measured].notna() & (drawn[measured] != -200)).sum(axis=1) >= 5]
     copies = len(complete.astype(seen.dtypes.to_dict()).merge(seen.drop_duplicates()))
-    return [name, told_apart(unseen, drawn), told_apart(unseen, tvae(name, seen, len(unseen))), f"{min(ratios):.2f} to {max(ratios):.2f}", copies]
+    return [
+        name,
+        told_apart(unseen, drawn),
+        told_apart(unseen, tvae(name, seen, len(unseen))),
+        f"{min(ratios):.2f} to {max(ratios):.2f}",
+        copies,
+    ]
 
 
 if __name__ == "__main__":
-    header = ["table", "told apart: latentd", "TVAE", "interquartile range over the real one", "copies of training rows"]
+    header = [
+        "table",
+        "told apart: latentd",
+        "TVAE",
+        "interquartile range over the real one",
+        "copies of training rows",
+    ]
     print_table("Sampled rows", header, (measure(*entry) for entry in tables().items()))

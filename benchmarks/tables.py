@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
-from common import DATA, detection, print_hardware, print_table, timed
 from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 
+from common import DATA, detection, print_hardware, print_table, timed
 from latentd.rows import Array
 from latentd.runtime.model import Model
 from latentd_training import train
@@ -91,7 +91,9 @@ def measure(file: Path, seeds: list[int], peers: dict[str, Any], contaminate: bo
             scores, score_seconds = timed(scorer, task.test)
             runs[name] = scores, fit_seconds, score_seconds
         for name, (scores, *seconds) in runs.items():
-            for kind, value in zip(("AUROC", "AP", "fit", "score"), (*detection(scores, task.is_anomaly), *seconds), strict=True):
+            for kind, value in zip(
+                ("AUROC", "AP", "fit", "score"), (*detection(scores, task.is_anomaly), *seconds), strict=True
+            ):
                 figures[f"{name} {kind}"].append(value)
         figures["false alarms"].append(100 * result.anomaly[~task.is_anomaly].mean())
         flagged, right = blamed(model, task, ~result.anomaly, seed)
@@ -99,7 +101,9 @@ def measure(file: Path, seeds: list[int], peers: dict[str, Any], contaminate: bo
         figures["blamed"].append(right)
         if contaminate:
             dirty = make_task(file, seed, contaminated=True)
-            figures["latentd dirty"].append(detection(latentd_model(dirty.training, seed).score(dirty.test).score, dirty.is_anomaly)[0])
+            figures["latentd dirty"].append(
+                detection(latentd_model(dirty.training, seed).score(dirty.test).score, dirty.is_anomaly)[0]
+            )
             figures["kNN dirty"].append(detection(knn(dirty.training, seed)(dirty.test), dirty.is_anomaly)[0])
     return {name: float(np.mean(values)) for name, values in figures.items()}
 
@@ -124,13 +128,26 @@ def main() -> None:
         "AUROC by set",
         ["set", "training rows", *detectors, "false alarms, %", "cause 1, %"],
         (
-            [name, f"{f['rows']:,.0f}", *(f[f"{d} AUROC"] for d in detectors), f["false alarms"], 100 * f["blamed"] / max(f["moved"], 1e-9)]
+            [
+                name,
+                f"{f['rows']:,.0f}",
+                *(f[f"{d} AUROC"] for d in detectors),
+                f["false alarms"],
+                100 * f["blamed"] / max(f["moved"], 1e-9),
+            ]
             for name, f in sets.items()
         ),
     )
-    print_table("Means", ["", *detectors], ([kind, *(f"{mean(f'{d} {kind}'):.2f}" for d in detectors)] for kind in ("AUROC", "AP")))
+    print_table(
+        "Means",
+        ["", *detectors],
+        ([kind, *(f"{mean(f'{d} {kind}'):.2f}" for d in detectors)] for kind in ("AUROC", "AP")),
+    )
     large = [figures["false alarms"] for figures in sets.values() if figures["rows"] > 2000]
-    print(f"\nFalse alarms on sets of over 2,000 training rows: {np.mean(large):.2f}% ({min(large):.2f} to {max(large):.2f})")
+    print(
+        f"\nFalse alarms on sets of over 2,000 training rows: {np.mean(large):.2f}% "
+        f"({min(large):.2f} to {max(large):.2f})"
+    )
     print(f"The moved column is cause 1 for {mean('blamed') / mean('moved'):.1%} of the rows then flagged")
     if not options.quick:
         print(f"AUROC with 1% anomalies in training: latentd {mean('latentd dirty'):.2f}, kNN {mean('kNN dirty'):.2f}")
@@ -138,7 +155,18 @@ def main() -> None:
             "Seconds, on the sets of over 5,000 training rows",
             ["set", "train", "PyOD", "ratio", "score", "PyOD", "ratio"],
             (
-                [name, *(cell for k in ("fit", "score") for cell in (f"{f[f'latentd {k}']:.3f}", f"{f[f'PyOD VAE {k}']:.3f}", f[f"PyOD VAE {k}"] / f[f"latentd {k}"]))]
+                [
+                    name,
+                    *(
+                        cell
+                        for k in ("fit", "score")
+                        for cell in (
+                            f"{f[f'latentd {k}']:.3f}",
+                            f"{f[f'PyOD VAE {k}']:.3f}",
+                            f[f"PyOD VAE {k}"] / f[f"latentd {k}"],
+                        )
+                    ),
+                ]
                 for name, f in sets.items()
                 if f["rows"] > 5000
             ),

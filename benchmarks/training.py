@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from common import DATA, idx, print_hardware, timed
 from PIL import Image
 from torch import nn
 from torchvision.transforms import ToTensor
 
+from common import DATA, idx, print_hardware, timed
 from latentd.rows import Array
 from latentd_training import train
 
@@ -48,14 +48,26 @@ def main() -> None:
     logging.disable(logging.INFO)
     print_hardware()
     images = idx(DATA / "mnist", "train")[0]
-    settings: dict[str, Any] = {"arch": "mlp", "hidden": [400], "latent": 20, "score": "reconstruction", "device": "cpu"}
+    settings: dict[str, Any] = {
+        "arch": "mlp",
+        "hidden": [400],
+        "latent": 20,
+        "score": "reconstruction",
+        "device": "cpu",
+    }
     train(images[:500], epochs=1, **settings)
     # The difference of two runs leaves out reading, export and calibration, and keeps validation in.
     (_, short), (model, long) = (timed(train, images, epochs=epochs, **settings) for epochs in EPOCHS)
     assert model.manifest.training["epochs"] == EPOCHS[1] and model.score(images).reconstruction_error.mean() < 0.03
     rows = model.manifest.training["rows"]
-    ours, theirs = (long - short) / (EPOCHS[1] - EPOCHS[0]), min(timed(usual_epoch, images[:rows])[1] for _ in range(3))
-    print(f"An epoch of {rows:,} images in batches of 128: latentd {ours:.2f} s, the usual loop {theirs:.2f} s, ratio {ours / theirs:.2f}")
+    ours, theirs = (
+        (long - short) / (EPOCHS[1] - EPOCHS[0]),
+        min(timed(usual_epoch, images[:rows])[1] for _ in range(3)),
+    )
+    print(
+        f"An epoch of {rows:,} images in batches of 128: latentd {ours:.2f} s, the usual loop "
+        f"{theirs:.2f} s, ratio {ours / theirs:.2f}"
+    )
 
 
 if __name__ == "__main__":

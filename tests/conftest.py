@@ -7,11 +7,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import hypothesis
 import numpy as np
 import pytest
-from support import Server, correlated, eventually, free_port, http, program, pumps
 
 import latentd
 from latentd_training import train
 from latentd_training.named_data import digits
+from support import Server, correlated, eventually, free_port, http, program, pumps
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis.settings.load_profile("seeded")
@@ -92,7 +92,16 @@ def recorder():
 class ObjectStore:
     def __init__(self, folder):
         self._folder = folder
-        names = ("master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc", "s3.port", "s3.port.grpc")
+        names = (
+            "master.port",
+            "master.port.grpc",
+            "volume.port",
+            "volume.port.grpc",
+            "filer.port",
+            "filer.port.grpc",
+            "s3.port",
+            "s3.port.grpc",
+        )
         self._ports = {name: free_port() for name in names}
         self.url = f"http://127.0.0.1:{self._ports['s3.port']}"
         (folder / "s3.json").write_text(
@@ -137,7 +146,12 @@ def object_store(tmp_path_factory):
     store = ObjectStore(tmp_path_factory.mktemp("s3"))
     store.start()
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"ENDPOINT_URL": store.url, "REGION": "us-east-1", "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test-secret"}.items():
+        for name, value in {
+            "ENDPOINT_URL": store.url,
+            "REGION": "us-east-1",
+            "ACCESS_KEY_ID": "test",
+            "SECRET_ACCESS_KEY": "test-secret",
+        }.items():
             patch.setenv(f"AWS_{name}", value)
         yield store
     store.stop()

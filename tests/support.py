@@ -68,7 +68,9 @@ def http(url, body=None, headers=None, context=None):
     """The status and the body. The status is 0 if nothing listens."""
     data = json.dumps(body).encode() if isinstance(body, dict) else body
     try:
-        with urllib.request.urlopen(urllib.request.Request(url, data, headers or {}), timeout=30, context=context) as answer:
+        with urllib.request.urlopen(
+            urllib.request.Request(url, data, headers or {}), timeout=30, context=context
+        ) as answer:
             return answer.status, answer.read()
     except urllib.error.HTTPError as error:
         return error.code, error.read()
@@ -128,7 +130,9 @@ class Server:
         command = command or [*LATENTD, "serve", "--grpc-port=0", "--http-port=0", *map(str, arguments)]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env={**os.environ, **(env or {})})
         self.lines = []
-        self._reader = threading.Thread(target=lambda: [self.lines.append(line) for line in self.process.stderr], daemon=True)
+        self._reader = threading.Thread(
+            target=lambda: [self.lines.append(line) for line in self.process.stderr], daemon=True
+        )
         self._reader.start()
         eventually(lambda: '"grpc_port"' in self.log or not self._reader.is_alive(), 60)
         assert '"grpc_port"' in self.log, self.log

@@ -13,10 +13,10 @@ from latentd.data.reading import read_blocks
 from latentd.data.sources import Source
 from latentd.errors import InvalidInput
 from latentd.operations import Blocking
+from latentd.pipeline import ordered_map
 from latentd.results import Scores
 from latentd.runtime.evaluation import Evaluation, evaluate
 from latentd.values import listing
-from latentd.pipeline import ordered_map
 
 log = logging.getLogger("latentd")
 
@@ -38,7 +38,9 @@ def evaluate_sources(
             block.raise_first_error()
             labels = labels_of(block, column)
             if labels is None:
-                raise InvalidInput("it has no labels: name a --label-column or, for images, the folder above the labels' folders")
+                raise InvalidInput(
+                    "it has no labels: name a --label-column or, for images, the folder above the labels' folders"
+                )
             if not normal:
                 raise InvalidInput(f"say with --normal which of its labels are normal: {listing(labels.texts)}")
             return labels, model.score(block.rows, false_alarm_rate=false_alarm_rate)

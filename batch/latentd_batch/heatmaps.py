@@ -33,7 +33,9 @@ class Heatmaps:
             name = rows.names[row] if isinstance(rows, Images) else f"{block.source}-{block.first_row + row}"
             target = self._folder / (posixpath.relpath(str(name), self._root) + HEATMAP_SUFFIX)
             if scores.anomaly[row]:
-                pixels = decode_image(rows.files[row]) if isinstance(rows, Images) else np.asarray(rows[row : row + 1])[0]
+                pixels = (
+                    decode_image(rows.files[row]) if isinstance(rows, Images) else np.asarray(rows[row : row + 1])[0]
+                )
                 target.write_bytes(png(overlay(pixels, scores.heatmap[row])))
             elif target in self._existing:  # from a run that flagged it
                 target.remove()

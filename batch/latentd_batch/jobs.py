@@ -14,6 +14,7 @@ from latentd.data.reading import read_blocks
 from latentd.data.sources import Source
 from latentd.data.writing import TABLE_WRITERS, write_arrays, write_tables
 from latentd.errors import InvalidInput
+from latentd.pipeline import ordered_map
 from latentd.progress import progress
 from latentd.runtime.model import Model
 from latentd_batch import ray_engine
@@ -21,7 +22,6 @@ from latentd_batch.heatmaps import Heatmaps
 from latentd_batch.job_folder import JobFolder
 from latentd_batch.models import open_model
 from latentd_batch.outputs import is_folder, output_file
-from latentd.pipeline import ordered_map
 from latentd_batch.plan import describe_job, shards_of, sizes_of
 from latentd_batch.shards import run_shard
 from latentd_batch.tally import Tally
@@ -71,7 +71,11 @@ class Job:
         finally:
             if gateway := self._execution.pushgateway:
                 share = str((self._execution.share or (0,))[0])
-                tally.push(gateway, {"model": self._worker.info.name, "operation": self._task.operation, "shard": share}, succeeded)
+                tally.push(
+                    gateway,
+                    {"model": self._worker.info.name, "operation": self._task.operation, "shard": share},
+                    succeeded,
+                )
         return Outcome(tally.counts if total is None else total, total is not None, tally.counts.rows, tally.seconds)
 
     def _to_file(self) -> Counts:
@@ -90,8 +94,12 @@ class Job:
     def _tables(self) -> Iterator[Any]:
         worker, sizes = self._worker, sizes_of(self._sources)
         self._tally.total_weight = sum(sizes)
-        blocks = ((unit, block) for unit, source in enumerate(self._sources) for block in read_blocks(source, worker.wanted))
-        for unit, share, table in ordered_map(lambda item: (item[0], item[1].progress, worker.process(item[1])), blocks):
+        blocks = (
+            (unit, block) for unit, source in enumerate(self._sources) for block in read_blocks(source, worker.wanted)
+        )
+        for unit, share, table in ordered_map(
+            lambda item: (item[0], item[1].progress, worker.process(item[1])), blocks
+        ):
             self._tally.advance(unit, sizes[unit], Counts.of(table), share)
             yield table
 
@@ -113,7 +121,13 @@ class Job:
         if to_do and self._execution.engine == "ray":
             model = self._model.files if isinstance(self._model, Model) else self._spec
             ray_engine.run_on_ray(
-                model, version, self._execution.device, self._task, self._heatmaps, folder, to_do,
+                model,
+                version,
+                self._execution.device,
+                self._task,
+                self._heatmaps,
+                folder,
+                to_do,
                 lambda shard, counts: tally.advance(shard.number, shard.weight, counts, 1),
             )
         else:

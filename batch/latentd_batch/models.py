@@ -35,7 +35,9 @@ def open_model(spec: str, device: str = "auto", threads: int | None = None, vers
 
     def client(version: str | None) -> latentd.Client:
         token, name = _first_token(os.environ.get("LATENTD_TOKEN", "")), unquote(parts[3])
-        return latentd.Client(parts[2], name, version=version, timeout=_CALL_TIMEOUT, token=token, tls=tls, ca=ca, cert=cert, key=key)
+        return latentd.Client(
+            parts[2], name, version=version, timeout=_CALL_TIMEOUT, token=token, tls=tls, ca=ca, cert=cert, key=key
+        )
 
     with client(version) as asking:
         return client(asking.info().model_version)

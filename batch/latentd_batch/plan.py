@@ -27,10 +27,11 @@ def sizes_of(sources: Sequence[Source]) -> list[int]:
 def shards_of(sources: Sequence[Source]) -> list[Shard]:
     shards: list[Shard] = []
     for source, size in zip(sources, sizes_of(sources), strict=True):
-        runs = spans(source)
-        for span in runs or [None]:
-            share = len(span) / runs[-1].stop if runs and span else 1
-            shards.append(Shard(len(shards), source, span, size * share))
+        runs = spans(source) or []
+        if not runs:
+            shards.append(Shard(len(shards), source, None, size))
+        for span in runs:
+            shards.append(Shard(len(shards), source, span, size * (len(span) + 1) / (runs[-1].stop + 1)))
     return shards
 
 

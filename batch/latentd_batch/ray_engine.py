@@ -34,7 +34,9 @@ def import_ray() -> Any:
 
 
 class _Actor:
-    def __init__(self, model: ModelFiles | str, version: str, device: str, task: Task, heatmaps: Heatmaps | None, cwd: Path) -> None:
+    def __init__(
+        self, model: ModelFiles | str, version: str, device: str, task: Task, heatmaps: Heatmaps | None, cwd: Path
+    ) -> None:
         os.environ["LATENTD_THREADS"] = "1"
         with contextlib.suppress(OSError):  # relative paths mean the same on a shared file system
             os.chdir(cwd)
@@ -64,16 +66,25 @@ def run_on_ray(
 ) -> None:
     """Joins the cluster that RAY_ADDRESS names, or starts one here. The model travels to the nodes; data does not."""
     ray = import_ray()
-    ray.init(os.environ.get("RAY_ADDRESS") or "local", include_dashboard=False, logging_level=logging.WARNING, log_to_driver=False)
+    ray.init(
+        os.environ.get("RAY_ADDRESS") or "local",
+        include_dashboard=False,
+        logging_level=logging.WARNING,
+        log_to_driver=False,
+    )
     try:
         resources = ray.cluster_resources()
         gpus = 0 if device == "cpu" or isinstance(model, str) else int(resources.get("GPU", 0))
         if device == "cuda" and not gpus:
             raise Unsupported("the Ray cluster has no GPU")
-        actor = ray.remote(num_cpus=1, num_gpus=min(gpus, 1), max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(_Actor)
+        actor = ray.remote(num_cpus=1, num_gpus=min(gpus, 1), max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(
+            _Actor
+        )
         arguments = ray.put(model), version, "cuda" if gpus else "cpu", task, heatmaps, Path.cwd()
         count = min(len(shards), gpus or int(resources.get("CPU", 1)))
-        pool = ray.util.ActorPool([actor.options(scheduling_strategy="SPREAD").remote(*arguments) for _ in range(count)])
+        pool = ray.util.ActorPool(
+            [actor.options(scheduling_strategy="SPREAD").remote(*arguments) for _ in range(count)]
+        )
         shared = ray.put(folder)
         for shard, counts in pool.map_unordered(lambda free, shard: free.run.remote(shared, shard), list(shards)):
             finished(shard, counts)

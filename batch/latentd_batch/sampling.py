@@ -17,11 +17,11 @@ from latentd.data.sources import Source
 from latentd.data.writing import TABLE_WRITERS, write_arrays, write_tables
 from latentd.errors import InvalidInput
 from latentd.operations import Blocking
+from latentd.pipeline import ordered_map
 from latentd.results import ModelInfo, UserRows
 from latentd.rows import Rows, concatenate, layout_of
 from latentd_batch.job_folder import JobFolder
 from latentd_batch.outputs import is_folder, output_file
-from latentd.pipeline import ordered_map
 from latentd_batch.plan import fingerprint
 from latentd_batch.task import Counts
 
@@ -50,7 +50,12 @@ def write_samples(model: Blocking, drawing: Drawing, like: Sequence[Source], out
 
     parts = ordered_map(part, range(0, drawing.count, step))
     if is_folder(out):
-        plan = {"model": info.model_version, "options": asdict(drawing), "inputs": list(map(fingerprint, like)), "shards": 1}
+        plan = {
+            "model": info.model_version,
+            "options": asdict(drawing),
+            "inputs": list(map(fingerprint, like)),
+            "shards": 1,
+        }
         _to_folder(JobFolder(out, plan), info, parts, drawing.count, overwrite)
         return
     formats = {"image": ["png", "npy"], "array": [*TABLE_WRITERS, "npy"], "table": [*TABLE_WRITERS, "npy"]}[info.input]
@@ -101,7 +106,10 @@ def _as_table(rows: UserRows, info: ModelInfo) -> Any:
     if not isinstance(rows, dict):
         rows = dict(zip(info.columns, rows.reshape(len(rows), -1).T, strict=True))
     return pa.table(
-        {name: pa.array(column, pa.string() if column.dtype == object else None, from_pandas=True) for name, column in rows.items()}
+        {
+            name: pa.array(column, pa.string() if column.dtype == object else None, from_pandas=True)
+            for name, column in rows.items()
+        }
     )
 
 

@@ -15,8 +15,8 @@ from latentd.data.blocks import Block
 from latentd.data.reading import read_blocks
 from latentd.data.stores import Disk
 from latentd.errors import Unavailable
-from latentd_batch.job_folder import JobFolder
 from latentd.pipeline import ordered_map
+from latentd_batch.job_folder import JobFolder
 from latentd_batch.plan import Shard
 from latentd_batch.task import Counts, Worker
 

@@ -17,7 +17,6 @@ from latentd.values import name_key, require_name, text_of
 from latentd_batch.heatmaps import Heatmaps
 
 
-
 @dataclass(frozen=True)
 class Task:
     """Everything that decides a job's output, beside its model and inputs."""
@@ -60,7 +59,9 @@ class Worker:
         taken = {"source", "row", "model version", *own}
         for column, name in self._kept:
             if name_key(name) in taken:
-                raise InvalidInput(f"the output already has a column called {name!r}; rename it with --keep '{column}=NAME'")
+                raise InvalidInput(
+                    f"the output already has a column called {name!r}; rename it with --keep '{column}=NAME'"
+                )
             taken.add(name_key(name))
 
     def process(self, block: Block) -> Any:
@@ -81,7 +82,9 @@ class Worker:
         else:
             source, rows = pa.repeat(block.source, count), np.arange(block.first_row, block.first_row + count)
         version = pa.repeat(result.model_version, count)
-        return pa.table({"source": source, "row": rows, **kept, "model_version": version, **self._result_columns(result)})
+        return pa.table(
+            {"source": source, "row": rows, **kept, "model_version": version, **self._result_columns(result)}
+        )
 
     def _run(self, rows: Any) -> Scores | Codes:
         task = self._task
@@ -98,7 +101,11 @@ class Worker:
     def _result_columns(self, result: Scores | Codes) -> dict[str, Any]:
         if isinstance(result, Codes):
             parts = {"mean": result.mean, "log_variance": result.log_variance}
-            return {f"{name}_{index}": column for name, codes in parts.items() for index, column in enumerate(codes.T.copy())}
+            return {
+                f"{name}_{index}": column
+                for name, codes in parts.items()
+                for index, column in enumerate(codes.T.copy())
+            }
         bad = np.isnan(result.p_value) if result.error is not None else None
         names = ("score", "p_value", "anomaly", "reconstruction_error")
         columns = {name: pa.array(getattr(result, name), mask=bad) for name in names}

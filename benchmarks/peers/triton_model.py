@@ -3,7 +3,7 @@
 import os
 import sys
 
-sys.path.append(os.environ["SCORER_PACKAGES"])  # the back end ignores PYTHONPATH
+sys.path.insert(0, os.environ["SCORER_PACKAGES"])  # the back end ignores PYTHONPATH
 
 import numpy as np
 import onnxruntime
@@ -21,6 +21,8 @@ class TritonPythonModel:
         (scores,) = self._session.run(["score"], {"rows": parts[0] if len(parts) == 1 else np.concatenate(parts)})
         responses, start = [], 0
         for part in parts:
-            responses.append(triton.InferenceResponse([triton.Tensor("score", scores[start : start + len(part), None])]))
+            responses.append(
+                triton.InferenceResponse([triton.Tensor("score", scores[start : start + len(part), None])])
+            )
             start += len(part)
         return responses

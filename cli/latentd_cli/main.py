@@ -8,7 +8,13 @@ import sys
 
 from latentd import errors
 
-_USERS_FAULT = (errors.InvalidInput, errors.Unsupported, errors.ModelNotFound, errors.ModelChanged, errors.Unauthenticated)
+_USERS_FAULT = (
+    errors.InvalidInput,
+    errors.Unsupported,
+    errors.ModelNotFound,
+    errors.ModelChanged,
+    errors.Unauthenticated,
+)
 _TRAINING_COMMANDS = {"train", "demo", "report"}
 
 

@@ -37,7 +37,10 @@ def describe_fields(fields: Mapping[str, Any]) -> str:
 def describe_input(manifest: Manifest) -> str:
     schema = manifest.schema
     if isinstance(schema, ImageSchema):
-        return f"Input: {schema.height}x{schema.width} {'grey' if schema.channels == 1 else 'colour'} images, as {schema.dtype}"
+        return (
+            f"Input: {schema.height}x{schema.width} "
+            f"{'grey' if schema.channels == 1 else 'colour'} images, as {schema.dtype}"
+        )
     # Of very many columns, those that need a look are the ones that are not plain numbers.
     columns = [(column.name, describe_column(column)) for column in schema.columns]
     if len(columns) > _MOST_COLUMNS:
@@ -49,7 +52,10 @@ def describe_input(manifest: Manifest) -> str:
 def describe_calibration(manifest: Manifest) -> str:
     calibration = manifest.calibration
     rate = calibration.false_alarm_rate
-    text = f"a score from {PValues(calibration).threshold(rate):.4g} up is an anomaly, for {100 * rate:g}% false alarms; set on {calibration.rows:,} normal rows"
+    text = (
+        f"a score from {PValues(calibration).threshold(rate):.4g} up is an anomaly, for {100 * rate:g}% false "
+        f"alarms; set on {calibration.rows:,} normal rows"
+    )
     return text + (", so few that the threshold is extrapolated" if (calibration.rows + 1) * rate < 1 else "")
 
 
@@ -57,7 +63,8 @@ def describe_training(model: Model, out: str) -> str:
     facts = model.manifest.training
     return (
         f"{describe_input(model.manifest)}\n"
-        f"Trained {facts['arch']} on {facts['rows']:,} rows for {facts['epochs']:g} epochs, with codes of {model.manifest.latent_size}.\n"
+        f"Trained {facts['arch']} on {facts['rows']:,} rows for {facts['epochs']:g} epochs, with "
+        f"codes of {model.manifest.latent_size}.\n"
         f"Calibrated: {describe_calibration(model.manifest)}.\n"
         f"Wrote {out}, version {model.version}."
     )
@@ -66,24 +73,38 @@ def describe_training(model: Model, out: str) -> str:
 def model_facts(files: ModelFiles) -> dict[str, Any]:
     """`model.json`, less its long arrays."""
     manifest, calibration = files.manifest, files.manifest.calibration
-    facts = {name: value for name, value in msgspec.structs.asdict(manifest).items() if name not in ("prior", "marginals")}
+    facts = {
+        name: value for name, value in msgspec.structs.asdict(manifest).items() if name not in ("prior", "marginals")
+    }
     facts["calibration"] = {
         "false_alarm_rate": calibration.false_alarm_rate,
         "rows": calibration.rows,
         "threshold": PValues(calibration).threshold(calibration.false_alarm_rate),
     }
     parameters = sum(layer.parameters for layer in manifest.layers)
-    return {"name": files.name, "version": files.version, "parameters": parameters, "prior_components": len(manifest.prior), **facts}
+    return {
+        "name": files.name,
+        "version": files.version,
+        "parameters": parameters,
+        "prior_components": len(manifest.prior),
+        **facts,
+    }
 
 
 def describe_model(files: ModelFiles) -> str:
     manifest, facts = files.manifest, model_facts(files)
-    layers = [(layer.name, layer.kind, "x".join(map(str, layer.shape)), f"{layer.parameters:>10,}") for layer in manifest.layers]
+    layers = [
+        (layer.name, layer.kind, "x".join(map(str, layer.shape)), f"{layer.parameters:>10,}")
+        for layer in manifest.layers
+    ]
     sections = [
         f"{files.name}, version {files.version}, in {manifest.precision}\nOperations: {', '.join(manifest.operations)}",
         describe_input(manifest),
         f"Labels: {listing(manifest.labels.classes)}" * bool(manifest.labels.classes),
-        "Layers:\n" + _aligned([("name", "kind", "output", "parameters"), *layers, ("total", "", "", f"{facts['parameters']:>10,}")]),
+        "Layers:\n"
+        + _aligned(
+            [("name", "kind", "output", "parameters"), *layers, ("total", "", "", f"{facts['parameters']:>10,}")]
+        ),
         "Settings:\n" + describe_fields(manifest.settings),
         "Training:\n" + describe_fields({**manifest.training, "prior_components": len(manifest.prior)}),
         f"Calibration: {describe_calibration(manifest)}.",
@@ -97,7 +118,10 @@ def describe_outcome(outcome: Outcome, operation: str, out: str) -> str:
     if operation == "score":
         text += f": {counts.anomalies:,} anomalies ({counts.anomalies / max(counts.rows, 1):.2%})"
         text += f", {counts.bad_rows:,} bad rows" * bool(counts.bad_rows)
-    text += f". This run did {outcome.rows_now:,} in {outcome.seconds:.1f} s ({outcome.rows_now / outcome.seconds:,.0f} a second)."
+    text += (
+        f". This run did {outcome.rows_now:,} in {outcome.seconds:.1f} s "
+        f"({outcome.rows_now / outcome.seconds:,.0f} a second)."
+    )
     return f"{text}\n" + (f"Wrote {out}." if outcome.complete else f"{out} still waits for other workers' shards.")
 
 
@@ -105,12 +129,15 @@ def describe_evaluation(figures: Evaluation) -> str:
     def shown(value: float | None, form: str) -> str:
         return "undefined" if value is None else format(value, form)
 
-    return f"{figures.rows:,} rows, of which {figures.anomalies:,} are anomalies and {figures.flagged:,} were flagged\n" + _aligned(
-        [
-            ("AUROC", shown(figures.auroc, ".4f")),
-            ("average precision", shown(figures.average_precision, ".4f")),
-            ("false alarms", shown(figures.false_alarm_rate, ".2%")),
-            ("recall", shown(figures.recall, ".2%")),
-            ("precision", shown(figures.precision, ".2%")),
-        ]
+    return (
+        f"{figures.rows:,} rows, of which {figures.anomalies:,} are anomalies and {figures.flagged:,} were flagged\n"
+        + _aligned(
+            [
+                ("AUROC", shown(figures.auroc, ".4f")),
+                ("average precision", shown(figures.average_precision, ".4f")),
+                ("false alarms", shown(figures.false_alarm_rate, ".2%")),
+                ("recall", shown(figures.recall, ".2%")),
+                ("precision", shown(figures.precision, ".2%")),
+            ]
+        )
     )

@@ -55,7 +55,7 @@ def _from_array(array: Array) -> Rows:
 
 
 def _unmasked(array: Array) -> Array:
-    return array.astype(float).filled(np.nan) if isinstance(array, np.ma.MaskedArray) else array
+    return np.ma.filled(array.astype(float), np.nan) if isinstance(array, np.ma.MaskedArray) else array
 
 
 def _from_list(items: Sequence[Any]) -> Rows:
@@ -82,9 +82,7 @@ def from_records(records: Sequence[Mapping[Any, Any]]) -> Table:
     names = dict.fromkeys(name for record in records for name in record)
     if len(names) * len(records) > 1_000_000 + 100 * sum(map(len, records)):
         raise InvalidInput(f"the rows have {len(names)} different keys, and almost none in common")
-    columns: dict[str, Column] = {
-        str(name): Cells([record.get(name, ABSENT) for record in records]) for name in names
-    }
+    columns: dict[str, Column] = {str(name): Cells([record.get(name, ABSENT) for record in records]) for name in names}
     return Table(columns, len(records))
 
 

@@ -134,7 +134,7 @@ R = TypeVar("R", bound=Result)
 def join_results(parts: Sequence[R]) -> R:
     """The answer to a call, from the answers to its consecutive parts."""
     values = (_join([getattr(part, field.name) for part in parts]) for field in fields(parts[0]))
-    return type(parts[0])(*values)  # type: ignore[return-value]
+    return type(parts[0])(*values)
 
 
 def _join(values: list[Any]) -> Any:

@@ -31,7 +31,7 @@ def text_of(value: object) -> str:
     if isinstance(value, float | np.floating):
         if math.isnan(value):
             return ""
-        return str(int(value)) if value.is_integer() and abs(value) < 1e16 else str(value)
+        return str(int(value)) if value.is_integer() and abs(float(value)) < 1e16 else str(value)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return "" if value is None else str(value)

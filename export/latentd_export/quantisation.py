@@ -34,15 +34,22 @@ def quantised(model: Model, tensors: Iterable[Array]) -> ModelFiles:
     """`tensors` are normal rows that the model was not trained on."""
     manifest = model.manifest
     if not isinstance(manifest.schema, ImageSchema):
-        raise Unsupported("int8 is for models of images: a table's network is too small to gain, and its rare values would be clipped")
+        raise Unsupported(
+            "int8 is for models of images: a table's network is too small to gain, and its rare values would be clipped"
+        )
     if manifest.precision != "fp32":
         raise InvalidInput("the model is already int8")
     rows = _bounded(tensors)
     if len(rows) < FEWEST_ROWS:
         raise InvalidInput(f"int8 needs at least {FEWEST_ROWS} normal rows to be checked on, and got {len(rows)}")
     sample = rows[:: max(1, len(rows) // max(8, _RANGE_VALUES // rows[0].size))]
-    graphs = {**model.files.graphs, "scorer.onnx": _quantised_graph(model.files.graphs["scorer.onnx"], sample, manifest.batch_rows)}
-    small = Model(replace(model.files, manifest=msgspec.structs.replace(manifest, precision="int8"), graphs=graphs), device="cpu")
+    graphs = {
+        **model.files.graphs,
+        "scorer.onnx": _quantised_graph(model.files.graphs["scorer.onnx"], sample, manifest.batch_rows),
+    }
+    small = Model(
+        replace(model.files, manifest=msgspec.structs.replace(manifest, precision="int8"), graphs=graphs), device="cpu"
+    )
     scores = raw_scores(small, [rows])
     files = calibrated_on(small, *scores)
     exact = raw_scores(model, [rows])
@@ -72,7 +79,11 @@ def _quantised_graph(graph: bytes, rows: Array, batch_rows: int) -> bytes:
 
     model = onnx.load_from_string(graph)
     sizes = {weights.name: int(np.prod(weights.dims)) for weights in model.graph.initializer}
-    heavy = [node.name for node in model.graph.node if node.op_type in ("Gemm", "MatMul") and sizes.get(node.input[1], 0) >= _LEAST_WEIGHTS]
+    heavy = [
+        node.name
+        for node in model.graph.node
+        if node.op_type in ("Gemm", "MatMul") and sizes.get(node.input[1], 0) >= _LEAST_WEIGHTS
+    ]
     if not heavy:
         raise Unsupported("the model has no layer that is large enough to gain from int8")
     del model.graph.value_info[:]
@@ -101,10 +112,15 @@ def _quantised_graph(graph: bytes, rows: Array, batch_rows: int) -> bytes:
 
 def _check_drift(exact: Array, exact_files: ModelFiles, small: Array, small_files: ModelFiles) -> None:
     rate = small_files.manifest.calibration.false_alarm_rate
-    alarms = [PValues(files.manifest.calibration)(scores) <= rate for scores, files in ((exact, exact_files), (small, small_files))]
+    alarms = [
+        PValues(files.manifest.calibration)(scores) <= rate
+        for scores, files in ((exact, exact_files), (small, small_files))
+    ]
     changed, allowed = int((alarms[0] != alarms[1]).sum()), 2 + int(MOST_CHANGED_ALARMS * rate * len(exact))
-    correlation = float(np.corrcoef(*(scores.argsort(kind="stable").argsort() for scores in (exact, small)))[0, 1])
+    correlation = float(np.corrcoef(np.stack([exact, small]).argsort(kind="stable").argsort())[0, 1])
     summary = f"a rank correlation of {correlation:.4f} with fp32, and {changed} of {len(exact):,} alarms changed"
     if not correlation >= LEAST_RANK_CORRELATION or changed > allowed:
-        raise Unsupported(f"int8 strays too far for this model: {summary}. The bounds are {LEAST_RANK_CORRELATION} and {allowed}")
+        raise Unsupported(
+            f"int8 strays too far for this model: {summary}. The bounds are {LEAST_RANK_CORRELATION} and {allowed}"
+        )
     log.info("int8 has %s", summary)

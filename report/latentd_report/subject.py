@@ -90,7 +90,9 @@ def gather(
             block.raise_first_error()
             tensor = model.codec.read(block.rows).checked()
             result = model.score(tensor if info.input == "image" else block.rows)
-            return _Scored(block, tensor, result.score, result.anomaly, labels_of(block, column, required=bool(label_column)))
+            return _Scored(
+                block, tensor, result.score, result.anomaly, labels_of(block, column, required=bool(label_column))
+            )
 
     per_row, worst = [], list[Item]()
     keys, tensor, texts = np.empty(0), model.codec.read(Images([])).tensor, np.empty(0, object)
@@ -101,14 +103,28 @@ def gather(
         worst = sorted([*worst, *_worst_of(part, own_texts)], key=lambda item: -item.score)[:WORST_ITEMS]
         keys = np.concatenate([keys, generator.random(len(part.scores))])
         kept = np.argsort(keys)[:most]
-        keys, tensor, texts = keys[kept], np.concatenate([tensor, part.tensor])[kept], np.concatenate([texts, own_texts])[kept]
+        keys, tensor, texts = (
+            keys[kept],
+            np.concatenate([tensor, part.tensor])[kept],
+            np.concatenate([texts, own_texts])[kept],
+        )
     scores, flagged, labelled, is_normal = map(np.concatenate, zip(*per_row, strict=True))
     if not len(scores):
         raise InvalidInput("the data has no rows")
     is_anomaly = labelled & ~is_normal if 0 < is_normal.sum() < labelled.sum() else None
     sampled = distinct(Cells(texts.tolist()))
     usual = sampled.among(normal)
-    return Subject(model, history, scores, flagged, is_anomaly, tensor, sampled if sampled.keys else None, usual if usual.any() else ~usual, worst)
+    return Subject(
+        model,
+        history,
+        scores,
+        flagged,
+        is_anomaly,
+        tensor,
+        sampled if sampled.keys else None,
+        usual if usual.any() else ~usual,
+        worst,
+    )
 
 
 def _worst_of(part: _Scored, labels: Array) -> list[Item]:
@@ -116,6 +132,10 @@ def _worst_of(part: _Scored, labels: Array) -> list[Item]:
     for row in np.argsort(-part.scores, kind="stable")[:WORST_ITEMS].tolist():
         rows = take(block.rows, np.array([row]))
         path = str(rows.names[0]) if isinstance(rows, Images) else block.source
-        place = "/".join(path.split("/")[-2:]) if isinstance(rows, Images) else f"{path.rpartition('/')[2]}, row {block.first_row + row}"
+        place = (
+            "/".join(path.split("/")[-2:])
+            if isinstance(rows, Images)
+            else f"{path.rpartition('/')[2]}, row {block.first_row + row}"
+        )
         items.append(Item(place, rows, float(part.scores[row]), labels[row]))
     return items

@@ -72,7 +72,9 @@ class Batcher:
     def expected_seconds(self, pace: Pace, rows: int) -> float:
         return pace.seconds(rows) * self._slowdown
 
-    def submit(self, stage: Stage, pace: Pace, inputs: Sequence[Array], deadline: float) -> asyncio.Future[Sequence[Array]]:
+    def submit(
+        self, stage: Stage, pace: Pace, inputs: Sequence[Array], deadline: float
+    ) -> asyncio.Future[Sequence[Array]]:
         """The stage's outputs for these rows. Cancelling the future drops those that have not run."""
         ticket = _Ticket(inputs, len(inputs[0]), deadline, time.monotonic(), self._loop.create_future())
         lane = self._lanes.get(stage)
@@ -131,7 +133,9 @@ class Batcher:
                 self._metrics.queue_wait.observe(now - ticket.arrived)
             start, count = ticket.taken, min(left, cap - rows)
             whole = count == ticket.rows
-            batch.append((ticket, ticket.inputs if whole else [array[start : start + count] for array in ticket.inputs]))
+            batch.append(
+                (ticket, ticket.inputs if whole else [array[start : start + count] for array in ticket.inputs])
+            )
             ticket.taken += count
             rows += count
             if ticket.taken < ticket.rows:

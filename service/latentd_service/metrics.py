@@ -42,7 +42,9 @@ class Histogram:
         self._sum += float(values.sum())
 
     def exposed(self) -> tuple[list[tuple[str, float]], float]:
-        return list(zip([*map(str, map(float, self._bounds)), "+Inf"], accumulate(self._counts), strict=True)), self._sum
+        return list(
+            zip([*map(str, map(float, self._bounds)), "+Inf"], accumulate(self._counts), strict=True)
+        ), self._sum
 
 
 class ModelMetrics:
@@ -106,7 +108,11 @@ class ModelMetrics:
             yield "model_load_failed", {}, self.load_failed
         if self.model is not None:
             model, calibration = self.model, self.model.manifest.calibration
-            yield "model_info", {"version": model.version, "device": model.device, "precision": model.manifest.precision}, 1
+            yield (
+                "model_info",
+                {"version": model.version, "device": model.device, "precision": model.manifest.precision},
+                1,
+            )
             yield "false_alarm_rate", {}, calibration.false_alarm_rate
             yield "calibration_rows", {}, calibration.rows
             yield "queue_wait_seconds", {}, self.queue_wait

@@ -37,7 +37,11 @@ async def _serve(settings: Settings) -> None:
 
     check_exposure(settings)
     tokens = Tokens(settings.token_file) if settings.token_file else None
-    tls = Certificates(settings.tls_cert, settings.tls_key, settings.client_ca) if settings.tls_cert and settings.tls_key else None
+    tls = (
+        Certificates(settings.tls_cert, settings.tls_key, settings.client_ca)
+        if settings.tls_cert and settings.tls_key
+        else None
+    )
     metrics = Metrics()
     handler = Handler(Registry(settings, metrics), metrics, configured_tracer())
     await handler.registry.start()
@@ -56,11 +60,20 @@ async def _serve(settings: Settings) -> None:
         ports["grpc_port"] = await grpc_server.start(settings.host, settings.grpc_port, tls)
 
         if settings.reload_interval:
-            reloads = [handler.registry.refresh, *(partial(asyncio.to_thread, part.reload) for part in (tokens, tls) if part)]
+            reloads: list[Callable[[], Awaitable[None]]] = [
+                handler.registry.refresh,
+                *(partial(asyncio.to_thread, part.reload) for part in (tokens, tls) if part),
+            ]
             for reload in reloads:
                 cleanup.callback(asyncio.create_task(_repeat(reload, settings.reload_interval)).cancel)
         gc.freeze()  # what start-up made stays, and scanning it would only add pauses
-        log.info("serving gRPC on %s:%d and HTTP on port %d", settings.host, ports["grpc_port"], ports["http_port"], extra=ports)
+        log.info(
+            "serving gRPC on %s:%d and HTTP on port %d",
+            settings.host,
+            ports["grpc_port"],
+            ports["http_port"],
+            extra=ports,
+        )
 
         await stopping.wait()
         handler.draining = True

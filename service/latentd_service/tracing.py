@@ -26,7 +26,9 @@ class Tracer:
         self._propagator = TraceContextTextMapPropagator()
         self._server, self._failed = trace.SpanKind.SERVER, trace.StatusCode.ERROR
 
-    def record(self, method: str, parent: str | None, model: Model | None, code: str, seconds: float, calls: int) -> None:
+    def record(
+        self, method: str, parent: str | None, model: Model | None, code: str, seconds: float, calls: int
+    ) -> None:
         """A span for a call that has just ended."""
         ended = time.time_ns()
         attributes: dict[str, str | int] = {"latentd.code": code, "latentd.merged_calls": calls}

@@ -13,9 +13,9 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-from support import Server, eventually, free_port, http, program, pumps, run
 
 import latentd
+from support import Server, eventually, free_port, http, program, pumps, run
 
 # The command, with parts and blocks small enough that a small job has many.
 IN_SMALL_PARTS = [
@@ -66,7 +66,10 @@ def test_one_process_a_server_and_four_shards_give_the_same_rows(models, lake, s
     run(*job(models / "pumps", lake, tmp_path / "file.parquet"))
     run(*job(f"grpc://{server.address}/pumps", lake, tmp_path / "served"))
     # Shard 0 runs twice at once, as an Indexed Job's may.
-    workers = [subprocess.Popen([*IN_SMALL_PARTS, *job(models / "pumps", lake, tmp_path / "shared"), f"--shard={i}/4"]) for i in (0, 0, 1, 2)]
+    workers = [
+        subprocess.Popen([*IN_SMALL_PARTS, *job(models / "pumps", lake, tmp_path / "shared"), f"--shard={i}/4"])
+        for i in (0, 0, 1, 2)
+    ]
     assert [worker.wait() for worker in workers] == [0] * 4 and not (tmp_path / "shared/_SUCCESS").exists()
     subprocess.run([*IN_SMALL_PARTS, *job(models / "pumps", lake, tmp_path / "shared"), "--shard=3/4"], check=True)
     for name in ("file.parquet", "served", "shared"):
@@ -85,7 +88,12 @@ def test_a_two_node_ray_cluster_gives_the_same_rows(models, lake, tmp_path, monk
         monkeypatch.setenv("RAY_ADDRESS", cluster.address)
         run(*job(models / "pumps", lake, tmp_path / "out"), "--engine=ray")
         (tmp_path / "bad.csv").write_text("mode,speed,flow,pressure,vibration,valve open\nidle,x,1,1,1,1\n")
-        assert "bad.csv, row 0" in run("score", models / "pumps", tmp_path / "bad.csv", f"--out={tmp_path}/bad/", "--engine=ray", status=2).stderr
+        assert (
+            "bad.csv, row 0"
+            in run(
+                "score", models / "pumps", tmp_path / "bad.csv", f"--out={tmp_path}/bad/", "--engine=ray", status=2
+            ).stderr
+        )
     finally:
         cluster.shutdown()
     assert_complete(tmp_path / "out", lake)
@@ -126,7 +134,9 @@ def test_a_changed_job_writes_nothing_and_overwrite_spares_other_files(models, l
     (out / "_notes.txt").write_text("mine")
     before = state_of(out)
     assert "This run did 0 " in run("score", models / "pumps", data, f"--out={out}/").stdout
-    assert "the options changed" in run("score", models / "pumps", data, f"--out={out}/", "--explain=1", status=2).stderr
+    assert (
+        "the options changed" in run("score", models / "pumps", data, f"--out={out}/", "--explain=1", status=2).stderr
+    )
     pd.DataFrame(pumps(11)).to_csv(data)
     assert "the inputs changed" in run("score", models / "pumps", data, f"--out={out}/", status=2).stderr
     assert state_of(out) == before
@@ -140,31 +150,58 @@ def test_a_changed_job_writes_nothing_and_overwrite_spares_other_files(models, l
 
 
 def test_bad_rows_stop_the_job_or_are_marked_in_place(models, server, tmp_path):
-    lines = ["id,mode,speed,flow,pressure,vibration,valve open", "007,idle,600,20,1.2,1,true", "8,idle,fast,20,1.2,1,true", "9,idle", "=1+1,idle,600,90,1.2,?,FALSE"]
+    lines = [
+        "id,mode,speed,flow,pressure,vibration,valve open",
+        "007,idle,600,20,1.2,1,true",
+        "8,idle,fast,20,1.2,1,true",
+        "9,idle",
+        "=1+1,idle,600,90,1.2,?,FALSE",
+    ]
     (tmp_path / "rows.csv").write_text("\n".join(lines))
     for model in (models / "pumps", f"grpc://{server.address}/pumps"):
         command = ["score", model, tmp_path / "rows.csv", f"--out={tmp_path}/out.csv", "--keep=ID=key", "--explain=1"]
         assert "rows.csv, row 1 (counting from 0), column 'speed'" in run(*command, status=2).stderr
         assert "2 bad rows" in run(*command, "--on-bad-row=mark").stdout
         out = pd.read_csv(tmp_path / "out.csv", dtype=str).fillna("")
-        assert list(out) == "source row key model_version score p_value anomaly reconstruction_error cause_1 observed_1 expected_1 error".split()  # noqa: SIM905
+        assert list(out)[:4] == ["source", "row", "key", "model_version"]
+        assert (
+            " ".join(list(out)[4:]) == "score p_value anomaly reconstruction_error cause_1 observed_1 expected_1 error"
+        )
         assert out.key.tolist() == ["007", "8", "", "'=1+1"] and out.anomaly.tolist() == ["false", "", "", "true"]
-        assert "text" in out.error[1] and "2 cells" in out.error[2] and (out.cause_1[3], out.observed_1[3]) == ("flow", "90")
+        assert (
+            "text" in out.error[1]
+            and "2 cells" in out.error[2]
+            and (out.cause_1[3], out.observed_1[3]) == ("flow", "90")
+        )
     assert "rename" in run(*command, "--keep=id=score", status=2).stderr
 
 
 def test_codes_and_samples_go_to_every_format(models, tmp_path, table_model, image_model, images):
     np.savez(tmp_path / "digits.npz", X=images[:9], y=np.arange(9))
     for extension in ("npy", "jsonl"):
-        run("encode", models / "digits", tmp_path / "digits.npz", f"--out={tmp_path}/codes.{extension}", *["--keep=label"] * (extension != "npy"))
+        run(
+            "encode",
+            models / "digits",
+            tmp_path / "digits.npz",
+            f"--out={tmp_path}/codes.{extension}",
+            *["--keep=label"] * (extension != "npy"),
+        )
     codes = pd.read_json(tmp_path / "codes.jsonl", lines=True)
     np.testing.assert_allclose(np.load(tmp_path / "codes.npy"), image_model.encode(images[:9]).mean, atol=1e-5)
     np.testing.assert_allclose(codes.log_variance_1, image_model.encode(images[:9]).log_variance[:, 1], atol=1e-5)
     assert codes.label.tolist() == list(range(9))
 
-    for name, out in (("digits", "s.npy"), ("digits", "s.png"), ("digits", "pictures/"), ("pumps", "s.csv"), ("pumps", "parts/")):
+    for name, out in (
+        ("digits", "s.npy"),
+        ("digits", "s.png"),
+        ("digits", "pictures/"),
+        ("pumps", "s.csv"),
+        ("pumps", "parts/"),
+    ):
         run("sample", models / name, "--count=12", "--seed=3", f"--out={tmp_path}/{out}")
-    assert (np.load(tmp_path / "s.npy") == image_model.sample(12, seed=3).rows).all() and len(list(tmp_path.glob("pictures/*.png"))) == 12
+    assert (np.load(tmp_path / "s.npy") == image_model.sample(12, seed=3).rows).all() and len(
+        list(tmp_path.glob("pictures/*.png"))
+    ) == 12
     for frame in (pd.read_csv(tmp_path / "s.csv"), pd.read_parquet(tmp_path / "parts")):
         pd.testing.assert_frame_equal(frame, pd.DataFrame(table_model.sample(12, seed=3).rows), check_dtype=False)
     run("sample", models / "pumps", "--count=24", f"--like={tmp_path}/s.csv", f"--out={tmp_path}/like.parquet")
@@ -179,21 +216,29 @@ def test_heat_maps_are_written_for_flagged_images_at_their_own_size(models, imag
     for _ in range(2):  # the first run's overlays must not become inputs
         run("score", models / "digits", tmp_path / "in", f"--out={tmp_path}/out.csv", f"--heatmaps={tmp_path}/in/maps")
     (overlay,) = (tmp_path / "in/maps").rglob("*.png")
-    assert overlay.parent.name == "odd" and Image.open(overlay).size == (32, 40) and len(pd.read_csv(tmp_path / "out.csv")) == 2
+    assert (
+        overlay.parent.name == "odd"
+        and Image.open(overlay).size == (32, 40)
+        and len(pd.read_csv(tmp_path / "out.csv")) == 2
+    )
     (tmp_path / "in/odd/cut.png").write_bytes(overlay.read_bytes()[:60])
     assert "cut.png" in run("score", models / "digits", tmp_path / "in", f"--out={tmp_path}/out.csv", status=2).stderr
 
 
 def test_metrics_are_pushed_to_a_real_pushgateway(models, lake, tmp_path):
     url = f"127.0.0.1:{free_port()}"
-    with subprocess.Popen([program("prometheus-pushgateway"), f"--web.listen-address={url}", "--persistence.file="]) as gateway:
+    with subprocess.Popen(
+        [program("prometheus-pushgateway"), f"--web.listen-address={url}", "--persistence.file="]
+    ) as gateway:
         try:
             eventually(lambda: http(f"http://{url}/metrics")[0])
             run(*job(models / "pumps", lake, tmp_path / "out"), f"--pushgateway={url}")
             lines = http(f"http://{url}/metrics")[1].decode().splitlines()
         finally:
             gateway.kill()
-    assert any(line.startswith("latentd_batch_rows{") and 'model="pumps"' in line and line.endswith(" 30000") for line in lines)
+    assert any(
+        line.startswith("latentd_batch_rows{") and 'model="pumps"' in line and line.endswith(" 30000") for line in lines
+    )
 
 
 def test_data_models_and_output_live_in_s3_and_outlast_an_outage(object_store, lake):
@@ -204,7 +249,16 @@ def test_data_models_and_output_live_in_s3_and_outlast_an_outage(object_store, l
     with Server(f"s3://{bucket}/models") as server:
         assert server.client("pumps").info().model_version == model.version
 
-    worker = subprocess.Popen([*IN_SMALL_PARTS, "score", f"s3://{bucket}/models/pumps", f"s3://{bucket}/lake/", "--keep=serial", f"--out=s3://{bucket}/out/"])
+    worker = subprocess.Popen(
+        [
+            *IN_SMALL_PARTS,
+            "score",
+            f"s3://{bucket}/models/pumps",
+            f"s3://{bucket}/lake/",
+            "--keep=serial",
+            f"--out=s3://{bucket}/out/",
+        ]
+    )
     eventually(lambda: len(object_store.files.get_file_info(pa.fs.FileSelector(f"{bucket}/out", True))) > 3, 60)
     object_store.stop()
     assert worker.poll() is None

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import correlated, pumps, run
 
 import latentd
+from support import correlated, pumps, run
 
 
 def test_the_demo_catches_the_unseen_digit(tmp_path):
@@ -19,7 +19,9 @@ def test_the_demo_catches_the_unseen_digit(tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    imported = subprocess.run([sys.executable, "-X", "importtime", "-m", "latentd_cli", "--help"], capture_output=True, text=True).stderr
+    imported = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "latentd_cli", "--help"], capture_output=True, text=True
+    ).stderr
     assert "typer" in imported and not any(name in imported for name in (" torch", " onnxruntime", " pyarrow"))
 
 
@@ -34,12 +36,19 @@ def test_train_evaluate_and_inspect_a_labelled_table(tmp_path, server):
     assert "--overwrite" in run(*train, "--normal=0", status=2).stderr
 
     figures = json.loads(run("evaluate", tmp_path / "m", tmp_path / "log.csv", "--json").stdout)
-    assert figures["auroc"] > 0.99 and figures["recall"] == 1 and figures["false_alarm_rate"] < 0.03 and figures["anomalies"] == 50
+    assert (
+        figures["auroc"] > 0.99
+        and figures["recall"] == 1
+        and figures["false_alarm_rate"] < 0.03
+        and figures["anomalies"] == 50
+    )
     remote = f"grpc://{server.address}/pumps"
     assert "AUROC" in run("evaluate", remote, tmp_path / "log.csv", "--label-column=fault", "--normal=0").stdout
     assert json.loads(run("inspect", remote, "--json").stdout)["text_columns"] == ["mode", "valve open"]
     assert "Linear" in run("inspect", tmp_path / "m").stdout
-    assert json.loads(run("inspect", tmp_path / "m", "--json").stdout)["version"] == latentd.load(tmp_path / "m").version
+    assert (
+        json.loads(run("inspect", tmp_path / "m", "--json").stdout)["version"] == latentd.load(tmp_path / "m").version
+    )
 
 
 def test_calibrate_restores_the_rate_and_export_drops_the_history(models, array_model, tmp_path):

@@ -8,9 +8,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from PIL import Image
-from support import assert_same_rows, correlated, pumps
 
 import latentd
+from support import assert_same_rows, correlated, pumps
 
 ROW = {"mode": "normal", "speed": 1500, "flow": 50.0, "pressure": 3.0, "vibration": 1.0, "valve open": True}
 
@@ -152,7 +152,11 @@ def test_wrong_options_are_refused(table, call):
 
 
 def test_what_a_model_lacks_is_unsupported(table, digits, images):
-    for call in (lambda: table.score([ROW], heatmap=True), lambda: table.sample(1, label="a"), lambda: digits.score(images[:1], explain=1)):
+    for call in (
+        lambda: table.score([ROW], heatmap=True),
+        lambda: table.sample(1, label="a"),
+        lambda: digits.score(images[:1], explain=1),
+    ):
         with pytest.raises(latentd.Unsupported):
             call()
 
@@ -166,7 +170,13 @@ def test_an_image_scores_the_same_in_every_form(digits, images, tmp_path):
     file = io.BytesIO()
     Image.fromarray(images[0]).save(file, "PNG")
     (tmp_path / "one.png").write_bytes(file.getvalue())
-    forms = [[file.getvalue()], [tmp_path / "one.png"], [Image.fromarray(images[0])], images[:1].tolist(), images[:1, :, :, None]]
+    forms = [
+        [file.getvalue()],
+        [tmp_path / "one.png"],
+        [Image.fromarray(images[0])],
+        images[:1].tolist(),
+        images[:1, :, :, None],
+    ]
     assert {float(digits.score(form).score[0]) for form in forms} == {float(digits.score(images[:1]).score[0])}
 
 
@@ -215,7 +225,9 @@ def test_labels_steer_a_conditional_model(digits, images):
 
     classifier = SVC().fit(images.reshape(-1, 64), labelled()[1])
     for label in (3, "7.0"):
-        assert (classifier.predict(digits.sample(100, seed=0, label=label).rows.reshape(-1, 64)) == float(label)).mean() > 0.9
+        assert (
+            classifier.predict(digits.sample(100, seed=0, label=label).rows.reshape(-1, 64)) == float(label)
+        ).mean() > 0.9
     codes = digits.encode(images[:10], label=range(10)).mean
     assert (digits.decode(codes, label=range(10)) == digits.reconstruct(images[:10], label=range(10))).all()
     with pytest.raises(latentd.InvalidInput, match="with a label"):

@@ -12,26 +12,36 @@ import pandas as pd
 import pytest
 import trustme
 import yaml
-from support import LATENTD, ROOT, Server, absent, correlated, eventually, free_port, http, program, pumps
 
 import latentd
+from support import LATENTD, ROOT, Server, absent, correlated, eventually, free_port, http, program, pumps
 
 CHART = ROOT / "deploy/chart"
 BATCH = {"enabled": True, "data": ["/data/in"], "out": "/data/out", "workers": 3, "args": ["--keep", "serial"]}
 VARIANTS = {
     "default": {},
-    "secure": {"model": {"uri": "pvc://models/array"}, "tls": {"secret": "tls", "mutual": True}, "auth": {"secret": "mine"}},
+    "secure": {
+        "model": {"uri": "pvc://models/array"},
+        "tls": {"secret": "tls", "mutual": True},
+        "auth": {"secret": "mine"},
+    },
     "open": {"model": {"uri": "/baked", "many": True}, "auth": {"enabled": False}, "networkPolicy": {"enabled": False}},
     "gpu": {"model": {"uri": "oci://example/model:1"}, "gpu": {"enabled": True}, "autoscaling": {"kind": "cpu"}},
     "operators": {"autoscaling": {"kind": "keda"}, "monitoring": {"serviceMonitor": True, "alerts": True}},
-    "jobs": {"dataClaim": "data", "batch": BATCH, "training": {"enabled": True, "data": ["/data/in"], "out": "/data/model"}},
+    "jobs": {
+        "dataClaim": "data",
+        "batch": BATCH,
+        "training": {"enabled": True, "data": ["/data/in"], "out": "/data/model"},
+    },
     "nightly": {"server": {"enabled": False}, "gpu": {"enabled": True}, "batch": {**BATCH, "schedule": "0 2 * * *"}},
 }
 
 
 def helm(*arguments, values, check=True):
     values = {**values, "model": {"uri": "s3://bucket/model", **values.get("model", {})}}
-    done = subprocess.run([program("helm"), *map(str, arguments), "--values=-"], input=json.dumps(values), capture_output=True, text=True)
+    done = subprocess.run(
+        [program("helm"), *map(str, arguments), "--values=-"], input=json.dumps(values), capture_output=True, text=True
+    )
     assert not check or done.returncode == 0, done.stderr
     return done
 
@@ -54,12 +64,19 @@ class Cluster:
         self._context = ssl._create_unverified_context()
 
     def call(self, path, body=None):
-        status, text = http(self.url + path, body, {"Authorization": "Bearer test", "Content-Type": "application/json"}, self._context)
+        status, text = http(
+            self.url + path, body, {"Authorization": "Bearer test", "Content-Type": "application/json"}, self._context
+        )
         return status, text.decode()
 
     def try_pod(self, spec):
         """The profile is enforced on pods alone, and no controller is here to make them."""
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "trial"}, "spec": {**spec, "serviceAccountName": "trial"}}
+        pod = {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": "trial"},
+            "spec": {**spec, "serviceAccountName": "trial"},
+        }
         return self.call("/api/v1/namespaces/strict/pods?dryRun=All&fieldValidation=Strict", pod)
 
 
@@ -69,7 +86,12 @@ def cluster(tmp_path_factory):
     trustme.CA(key_type=trustme.KeyType.RSA).private_key_pem.write_to_path(folder / "key")
     (folder / "tokens").write_text("test,admin,1,system:masters\n")
     etcd_url, peer_url = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
-    etcd = {"data-dir": folder / "etcd", "listen-client-urls": etcd_url, "advertise-client-urls": etcd_url, "listen-peer-urls": peer_url}
+    etcd = {
+        "data-dir": folder / "etcd",
+        "listen-client-urls": etcd_url,
+        "advertise-client-urls": etcd_url,
+        "listen-peer-urls": peer_url,
+    }
     api = {
         "etcd-servers": etcd_url,
         "bind-address": "127.0.0.1",
@@ -83,15 +105,26 @@ def cluster(tmp_path_factory):
         "service-account-signing-key-file": folder / "key",
         "service-cluster-ip-range": "10.96.0.0/24",
     }
-    commands = [[program(name), *(f"--{key}={value}" for key, value in options.items())] for name, options in (("etcd", etcd), ("kube-apiserver", api))]
+    commands = [
+        [program(name), *(f"--{key}={value}" for key, value in options.items())]
+        for name, options in (("etcd", etcd), ("kube-apiserver", api))
+    ]
     with (folder / "log").open("w") as log:
         processes = [subprocess.Popen(command, stdout=log, stderr=log) for command in commands]
     try:
         running = Cluster(port)
         eventually(lambda: running.call("/readyz")[0] == 200, 90)
-        running.call("/api/v1/namespaces", {"metadata": {"name": "strict", "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}})
+        running.call(
+            "/api/v1/namespaces",
+            {"metadata": {"name": "strict", "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}},
+        )
         running.call("/api/v1/namespaces/strict/serviceaccounts", {"metadata": {"name": "trial"}})
-        running.options = [f"--kube-apiserver={running.url}", "--kube-token=test", "--kube-insecure-skip-tls-verify", "--namespace=strict"]
+        running.options = [
+            f"--kube-apiserver={running.url}",
+            "--kube-token=test",
+            "--kube-insecure-skip-tls-verify",
+            "--namespace=strict",
+        ]
         yield running
     finally:
         for process in processes:
@@ -113,11 +146,20 @@ def test_an_upgrade_keeps_the_generated_token(cluster):
     tokens = []
     for replicas in (1, 2):
         helm("upgrade", "--install", "kept", CHART, *cluster.options, values={"server": {"replicas": replicas}})
-        tokens.append(json.loads(cluster.call("/api/v1/namespaces/strict/secrets/kept-latentd-token")[1])["data"]["token"])
+        tokens.append(
+            json.loads(cluster.call("/api/v1/namespaces/strict/secrets/kept-latentd-token")[1])["data"]["token"]
+        )
     assert tokens[0] == tokens[1] and len(base64.b64decode(tokens[0])) == 40
 
 
-@pytest.mark.parametrize(("values", "words"), [({"model": {"uri": ""}}, "set model.uri"), ({"gpu": {"enable": True}}, "enable"), ({"tls": {"mutual": True}}, "tls.secret")])
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"model": {"uri": ""}}, "set model.uri"),
+        ({"gpu": {"enable": True}}, "enable"),
+        ({"tls": {"mutual": True}}, "tls.secret"),
+    ],
+)
 def test_wrong_values_are_refused(values, words):
     assert words in helm("template", CHART, values=values, check=False).stderr
 
@@ -126,8 +168,14 @@ def test_custom_resources_fit_their_projects_schemas():
     folder = Path(__file__).parent
     if not (folder / "node_modules").exists():
         absent("npm install has not been run in tests/deploy")
-    custom = [resource for resource in render(VARIANTS["operators"]) if resource["apiVersion"].startswith(("keda", "monitoring"))]
-    done = subprocess.run([program("node"), folder / "validate_resources.js"], input=json.dumps(custom), capture_output=True, text=True)
+    custom = [
+        resource
+        for resource in render(VARIANTS["operators"])
+        if resource["apiVersion"].startswith(("keda", "monitoring"))
+    ]
+    done = subprocess.run(
+        [program("node"), folder / "validate_resources.js"], input=json.dumps(custom), capture_output=True, text=True
+    )
     assert sorted(done.stdout.split()) == ["PrometheusRule", "ScaledObject", "ServiceMonitor"], done.stderr
 
 
@@ -138,7 +186,9 @@ def test_kserves_resources_fit_its_sdk_and_its_container_serves(cluster, models)
     classes = {}
     for file in sdk.glob("v1*.py"):
         for kind in (node for node in ast.parse(file.read_text()).body if isinstance(node, ast.ClassDef)):
-            maps = {node.targets[0].id: ast.literal_eval(node.value) for node in kind.body if isinstance(node, ast.Assign)}
+            maps = {
+                node.targets[0].id: ast.literal_eval(node.value) for node in kind.body if isinstance(node, ast.Assign)
+            }
             classes[kind.name] = {maps["attribute_map"][field]: held for field, held in maps["openapi_types"].items()}
 
     def check(value, kind):
@@ -148,11 +198,16 @@ def test_kserves_resources_fit_its_sdk_and_its_container_serves(cluster, models)
             check(value[field], classes[kind][field])
         assert kind not in ("str", "bool", "int") or type(value).__name__ == kind
 
-    runtime, service = (yaml.safe_load((ROOT / f"deploy/kserve/{name}.yaml").read_text()) for name in ("runtime", "inference-service"))
+    runtime, service = (
+        yaml.safe_load((ROOT / f"deploy/kserve/{name}.yaml").read_text()) for name in ("runtime", "inference-service")
+    )
     check(runtime["spec"], next(name for name in classes if name == "V1alpha1ServingRuntimeSpec"))
     check(service, next(name for name in classes if name == "V1beta1InferenceService"))
     assert cluster.try_pod({"containers": runtime["spec"]["containers"]})[0] == 201
-    arguments = [word.replace("{{.Name}}=/mnt/models", f"pumps={models}/array") for word in runtime["spec"]["containers"][0]["args"]]
+    arguments = [
+        word.replace("{{.Name}}=/mnt/models", f"pumps={models}/array")
+        for word in runtime["spec"]["containers"][0]["args"]
+    ]
     with Server(command=[*LATENTD, *arguments, "--host=127.0.0.1", "--grpc-port=0", "--http-port=0"]) as server:
         assert http(f"{server.url}/v2/models/pumps/ready")[0] == 200
 
@@ -163,7 +218,9 @@ def as_process(pod, root, variables):
     mounts = "|".join(mount["mountPath"] for mount in container.get("volumeMounts", ()))
 
     def local(word):
-        return re.sub(r"\$\((\w+)\)", lambda name: variables[name[1]], re.sub(rf"(^|=)({mounts})", rf"\1{root}\2", word))
+        return re.sub(
+            r"\$\((\w+)\)", lambda name: variables[name[1]], re.sub(rf"(^|=)({mounts})", rf"\1{root}\2", word)
+        )
 
     assert container["command"] == ["latentd"]
     env = {entry["name"]: local(entry["value"]) for entry in container["env"] if "value" in entry}
@@ -171,10 +228,24 @@ def as_process(pod, root, variables):
 
 
 def test_the_rendered_server_starts_passes_its_probes_and_its_helm_test(models, tmp_path):
-    resources = {r["kind"]: r for r in render({"model": {"uri": "pvc://models/array"}, "tls": {"secret": "tls", "mutual": True}, "server": {"drainSeconds": 1}})}
+    resources = {
+        r["kind"]: r
+        for r in render(
+            {
+                "model": {"uri": "pvc://models/array"},
+                "tls": {"secret": "tls", "mutual": True},
+                "server": {"drainSeconds": 1},
+            }
+        )
+    }
     authority, token = trustme.CA(), base64.b64decode(resources["Secret"]["data"]["token"])
     leaf = authority.issue_cert("127.0.0.1")
-    for name, content in {"auth/token": token, "tls/ca.crt": authority.cert_pem.bytes(), "tls/tls.crt": leaf.cert_chain_pems[0].bytes(), "tls/tls.key": leaf.private_key_pem.bytes()}.items():
+    for name, content in {
+        "auth/token": token,
+        "tls/ca.crt": authority.cert_pem.bytes(),
+        "tls/tls.crt": leaf.cert_chain_pems[0].bytes(),
+        "tls/tls.key": leaf.private_key_pem.bytes(),
+    }.items():
         (tmp_path / "secrets" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "secrets" / name).write_bytes(content)
     shutil.copytree(models, tmp_path / "models")
@@ -187,7 +258,9 @@ def test_the_rendered_server_starts_passes_its_probes_and_its_helm_test(models, 
             assert http(f"http://127.0.0.1:{server.ports[probe['port'] + '_port']}{probe['path']}")[0] == 200
         command, env = as_process(pod_of(resources["Pod"]), tmp_path, {"LATENTD_TOKEN": token.decode()})
         subprocess.run([word.replace("demo-latentd:9000", server.address) for word in command], env=env, check=True)
-        client = server.client("model", token=token.decode(), ca=env["LATENTD_CA"], cert=env["LATENTD_CERT"], key=env["LATENTD_KEY"])
+        client = server.client(
+            "model", token=token.decode(), ca=env["LATENTD_CA"], cert=env["LATENTD_CERT"], key=env["LATENTD_KEY"]
+        )
         server.process.terminate()
         assert len(client.score(correlated(2))) == 2 and server.process.wait(10) == 0
 
@@ -198,7 +271,10 @@ def test_the_rendered_jobs_train_and_then_score_once_for_each_index(tmp_path):
     (tmp_path / "data/in").mkdir(parents=True)
     for seed in range(4):
         pd.DataFrame(pumps(100, seed)).to_parquet(tmp_path / f"data/in/{seed}.parquet")
-    runs = [(training, {}), *((batch, {"JOB_NAME": "job", "JOB_UID": "1", "JOB_COMPLETION_INDEX": str(index)}) for index in range(3))]
+    runs = [
+        (training, {}),
+        *((batch, {"JOB_NAME": "job", "JOB_UID": "1", "JOB_COMPLETION_INDEX": str(index)}) for index in range(3)),
+    ]
     for pod, variables in runs:
         subprocess.run(as_process(pod, tmp_path, variables)[0], check=True)
     scores = pd.read_parquet(tmp_path / "data/out/job-1")

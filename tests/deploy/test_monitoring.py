@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 import numpy as np
 import pytest
 import yaml
+
 from support import ROOT, Server, correlated, eventually, free_port, http, program, pumps
 
 FILES = ROOT / "deploy/chart/files"
@@ -17,7 +18,12 @@ ALERTS = {rule["alert"]: rule for rule in RULES if "alert" in rule}
 
 def scored(low, lowest):
     """A hundred rows a minute, of which so many have p-values up to 0.2 and up to 0.01."""
-    return {"p_value_count{}": "0+100x60", 'p_value_bucket{le="0.2"}': f"0+{low}x60", 'p_value_bucket{le="0.01"}': f"0+{lowest}x60", "calibration_rows{}": "2000x60"}
+    return {
+        "p_value_count{}": "0+100x60",
+        'p_value_bucket{le="0.2"}': f"0+{low}x60",
+        'p_value_bucket{le="0.01"}': f"0+{lowest}x60",
+        "calibration_rows{}": "2000x60",
+    }
 
 
 def calls(code, count):
@@ -25,7 +31,10 @@ def calls(code, count):
 
 
 def latencies(quick):
-    return {'request_seconds_bucket{le="1.0"}': f"0+{quick}x60", **{f'request_seconds_bucket{{le="{bound}"}}': "0+1000x60" for bound in ("2.5", "+Inf")}}
+    return {
+        'request_seconds_bucket{le="1.0"}': f"0+{quick}x60",
+        **{f'request_seconds_bucket{{le="{bound}"}}': "0+1000x60" for bound in ("2.5", "+Inf")},
+    }
 
 
 def queue(rows):
@@ -51,13 +60,22 @@ def device(name):
 )
 def test_each_alert_fires_and_stays_quiet(tmp_path, alert, firing, quiet):
     def case(series, expected):
-        inputs = [{"series": "latentd_" + name.replace("{", '{model="m",'), "values": values} for name, values in series.items()]
-        query = {"expr": f'count(ALERTS{{alertname="{alert}", alertstate="firing"}})', "eval_time": "50m", "exp_samples": expected}
+        inputs = [
+            {"series": "latentd_" + name.replace("{", '{model="m",'), "values": values}
+            for name, values in series.items()
+        ]
+        query = {
+            "expr": f'count(ALERTS{{alertname="{alert}", alertstate="firing"}})',
+            "eval_time": "50m",
+            "exp_samples": expected,
+        }
         return {"interval": "1m", "input_series": inputs, "promql_expr_test": [query]}
 
     cases = [case(firing, [{"labels": "{}", "value": 1}]), case(quiet, [])]
     (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": [str(FILES / "alerts.yaml")], "tests": cases}))
-    done = subprocess.run([program("promtool"), "test", "rules", tmp_path / "test.yaml"], capture_output=True, text=True)
+    done = subprocess.run(
+        [program("promtool"), "test", "rules", tmp_path / "test.yaml"], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -70,7 +88,11 @@ def prometheus(server, folder):
     """Scrapes the server, evaluates the rules, and gives a function that runs a query."""
     target = {"targets": [server.url[7:]], "labels": {"namespace": "test"}}
     timing = {"scrape_interval": "200ms", "evaluation_interval": "200ms"}
-    configuration = {"global": timing, "rule_files": [str(FILES / "alerts.yaml")], "scrape_configs": [{"job_name": "latentd", "static_configs": [target]}]}
+    configuration = {
+        "global": timing,
+        "rule_files": [str(FILES / "alerts.yaml")],
+        "scrape_configs": [{"job_name": "latentd", "static_configs": [target]}],
+    }
     (folder / "prometheus.yaml").write_text(yaml.safe_dump(configuration))
     address = f"127.0.0.1:{free_port()}"
 
@@ -79,7 +101,11 @@ def prometheus(server, folder):
         assert status != 400, body
         return json.loads(body)["data"]["result"] if status == 200 else []
 
-    options = [f"--config.file={folder}/prometheus.yaml", f"--storage.tsdb.path={folder}/data", f"--web.listen-address={address}"]
+    options = [
+        f"--config.file={folder}/prometheus.yaml",
+        f"--storage.tsdb.path={folder}/data",
+        f"--web.listen-address={address}",
+    ]
     with subprocess.Popen([program("prometheus"), *options], stderr=subprocess.DEVNULL) as process:
         try:
             eventually(lambda: query("latentd_model_info"), 60)
@@ -94,7 +120,10 @@ def test_queries_return_data_and_the_drift_rule_tells_a_shift_from_duplicates(mo
     rows["duplicates"][1000:] = rows["duplicates"][:1000]
     rows["shifted"][:, :3] += 0.5
     table = {**pumps(300), "mode": ["unheard of"] * 300}
-    with Server(*(f"{name}={models}/array" for name in names), models / "pumps") as server, prometheus(server, tmp_path) as query:
+    with (
+        Server(*(f"{name}={models}/array" for name in names), models / "pumps") as server,
+        prometheus(server, tmp_path) as query,
+    ):
         for _ in range(3):
             server.client("pumps").score(table)
             time.sleep(0.3)

@@ -20,14 +20,22 @@ class Computing(torch.nn.Module):
         return (self.function(rows),)
 
 
-@pytest.mark.parametrize("function", [lambda rows: rows - rows.mean(0), lambda rows: rows * float(rows.sum())], ids=["batch statistics", "traced wrongly"])
+@pytest.mark.parametrize(
+    "function",
+    [lambda rows: rows - rows.mean(0), lambda rows: rows * float(rows.sum())],
+    ids=["batch statistics", "traced wrongly"],
+)
 def test_a_graph_that_differs_from_its_module_is_refused(function):
     with pytest.raises(latentd.Error, match="differs"):
         export_graph(Computing(function), ROWS, ["out"])
 
 
 def test_graphs_name_no_file_of_the_trainers(table_model, image_model):
-    assert not any(b".py" in graph and b"latentd_training/" in graph for model in (table_model, image_model) for graph in model.files.graphs.values())
+    assert not any(
+        b".py" in graph and b"latentd_training/" in graph
+        for model in (table_model, image_model)
+        for graph in model.files.graphs.values()
+    )
 
 
 @pytest.fixture(scope="module")

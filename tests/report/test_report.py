@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
-from support import program, pumps, shared
 
 import latentd
 from latentd.data.sources import find_sources
@@ -15,6 +14,7 @@ from latentd.runtime.folder import read_history
 from latentd_report.page import render
 from latentd_report.subject import gather
 from latentd_training import train
+from support import program, pumps, shared
 
 TAG = "<img src=x onerror=alert(1)> $\\frac$"
 COMMON = {"Alarms", "Worst items", "Latent space", "Training"}
@@ -26,7 +26,14 @@ FOR_TABLES = COMMON | {"Real and sampled columns", "Rows", "Columns"}
 def browser():
     options = webdriver.ChromeOptions()
     options.binary_location = program("chromium")
-    quiet = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    quiet = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]
     for flag in ["--headless", *quiet, *["--no-sandbox"] * (os.geteuid() == 0)]:
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
@@ -43,10 +50,15 @@ def show(browser, folder, data, sections):
     events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
     urls = {event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"}
     assert {url for url in urls if not url.startswith(("data:", "chrome"))} == {page.as_uri()}
-    assert set(browser.execute_script("return [...document.querySelectorAll('h2')].map(h => h.textContent)")) == sections
+    assert (
+        set(browser.execute_script("return [...document.querySelectorAll('h2')].map(h => h.textContent)")) == sections
+    )
     assert browser.execute_script("return [...document.images].every(image => image.naturalWidth > 0)")
     for width in (375, 1280):
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False})
+        browser.execute_cdp_cmd(
+            "Emulation.setDeviceMetricsOverride",
+            {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False},
+        )
         assert browser.execute_script("return document.documentElement.scrollWidth") <= width
     return browser.execute_script("return document.body.innerText")
 

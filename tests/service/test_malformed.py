@@ -15,24 +15,53 @@ import grpc
 import numpy as np
 import pytest
 from google.protobuf import json_format
-from support import Server, correlated
 
 from latentd.wire import inference_pb2
 from latentd.wire import latent_service_pb2 as pb
+from support import Server, correlated
 
 pytestmark = pytest.mark.filterwarnings("ignore:Bool value")
 
 COUNT = 10_000
 CELLS = {"mode": "idle", "speed": 600, "flow": 20.5, "pressure": 1.2, "vibration": 1, "valve open": True}
-ODD = [0, -1, 1, 3, 2**31 - 1, 2**32 - 1, 2**63 - 1, 1e308, 0.5, "NaN", "Infinity", "", "x", "rows", "BYTES", "uint8", "bool",
-       "FP16", "sample", "decode", "pumps", "digits", "array", "../x", "é\0", "AAAA", None, True, [], [0], [[1]], [0] * 9, {}]  # fmt: skip
+ODD = [0, -1, 1, 3, 2**31 - 1, 2**32 - 1, 2**63 - 1, 1e308, 0.5, None, True, [], [0], [[1]], [0] * 9, {}]
+ODD += ["NaN", "Infinity", "", "x", "../x", "é\0", "AAAA", "rows", "BYTES", "uint8", "bool", "FP16"]
+ODD += ["sample", "decode", "pumps", "digits", "array"]
 
 OURS = [
-    ("Score", {"model": "pumps", "rows": {"records": [CELLS, CELLS]}, "explain": 2, "markBadRows": True, "falseAlarmRate": 0.1}),
+    (
+        "Score",
+        {
+            "model": "pumps",
+            "rows": {"records": [CELLS, CELLS]},
+            "explain": 2,
+            "markBadRows": True,
+            "falseAlarmRate": 0.1,
+        },
+    ),
     ("Score", {"model": "digits", "rows": {"images": ["iVBORw0KGgo="]}, "heatmap": True, "markBadRows": True}),
-    ("Encode", {"model": "digits", "rows": {"tensor": {"shape": [1, 8, 8], "dtype": "uint8", "data": "A" * 86 + "=="}}, "labels": ["1"]}),
-    ("Reconstruct", {"model": "pumps", "rows": {"columns": [{"name": n, "text": [str(v)], "absent": []} for n, v in CELLS.items()]}}),
-    ("Score", {"model": "pumps", "rows": {"columns": [{"name": n, "text": ["1"], "tensor": {"shape": [1], "values": [0]}} for n in CELLS]}}),
+    (
+        "Encode",
+        {
+            "model": "digits",
+            "rows": {"tensor": {"shape": [1, 8, 8], "dtype": "uint8", "data": "A" * 86 + "=="}},
+            "labels": ["1"],
+        },
+    ),
+    (
+        "Reconstruct",
+        {
+            "model": "pumps",
+            "rows": {"columns": [{"name": n, "text": [str(v)], "absent": []} for n, v in CELLS.items()]},
+        },
+    ),
+    (
+        "Score",
+        {
+            "model": "pumps",
+            "rows": {"columns": [{"name": n, "text": ["1"], "tensor": {"shape": [1], "values": [0]}} for n in CELLS]},
+        },
+    ),
     ("Decode", {"model": "array", "latent": {"shape": [1, 11], "dtype": "float32", "values": [0] * 11}}),
     ("Interpolate", {"model": "array", "rows": {"tensor": {"shape": [2, 10], "values": [1] * 20}}, "steps": 3}),
     ("Sample", {"model": "digits", "count": 2, "seed": 1, "offset": 1, "labels": ["1", "2"], "prior": "normal"}),
@@ -95,10 +124,16 @@ def our_unary(server, chance):
 
 def our_stream(server, chance):
     items = [
-        pb.Item(id=index, timeout=chance.choice([0, 0, 60, -1, float("nan")]), **{name.lower(): damaged_message(getattr(pb, f"{name}Request"), request, chance)})
+        pb.Item(
+            id=index,
+            timeout=chance.choice([0, 0, 60, -1, float("nan")]),
+            **{name.lower(): damaged_message(getattr(pb, f"{name}Request"), request, chance)},
+        )
         for index, (name, request) in enumerate(chance.choices(OURS, k=COUNT))
     ]
-    stream = grpc.insecure_channel(server.address).stream_stream("/latentd.v1.LatentService/Stream", None, pb.StreamResponse.FromString)
+    stream = grpc.insecure_channel(server.address).stream_stream(
+        "/latentd.v1.LatentService/Stream", None, pb.StreamResponse.FromString
+    )
     messages = (pb.StreamRequest(items=items[start : start + 10]).SerializeToString() for start in range(0, COUNT, 10))
     names = {code.value[0]: code.name for code in grpc.StatusCode}
     return Counter(names[answer.failure.code] for response in stream(messages) for answer in response.answers)
@@ -106,12 +141,18 @@ def our_stream(server, chance):
 
 def standard_grpc(server, chance):
     infer, calls = grpc.insecure_channel(server.address).unary_unary("/inference.GRPCInferenceService/ModelInfer"), []
-    kinds, fields = {str: "stringParam", int: "int64Param", bool: "boolParam"}, {"FP32": "fp32Contents", "UINT8": "uintContents", "BYTES": "bytesContents"}
+    kinds, fields = (
+        {str: "stringParam", int: "int64Param", bool: "boolParam"},
+        {"FP32": "fp32Contents", "UINT8": "uintContents", "BYTES": "bytesContents"},
+    )
     for model, parameters, inputs in chance.choices(STANDARD, k=COUNT):
         request = {
             "modelName": model,
             "parameters": {name: {kinds[type(value)]: value} for name, value in parameters.items()},
-            "inputs": [{"name": name, "datatype": kind, "shape": shape, "contents": {fields[kind]: data}} for name, kind, shape, data in inputs],
+            "inputs": [
+                {"name": name, "datatype": kind, "shape": shape, "contents": {fields[kind]: data}}
+                for name, kind, shape, data in inputs
+            ],
         }
         message = damaged_message(inference_pb2.InferRequest, request, chance)
         if chance.random() < 0.3:
@@ -125,10 +166,20 @@ def standard_http(server, chance):
     for model, parameters, inputs in chance.choices(STANDARD, k=COUNT):
         tensors = [dict(zip(("name", "datatype", "shape", "data"), tensor, strict=True)) for tensor in inputs]
         tensors[0]["parameters"] = {"binary_data_size": 40} if chance.random() < 0.2 else {}
-        request = {"id": "a", "parameters": parameters, "inputs": tensors, "outputs": [{"name": "score"}] * (chance.random() < 0.2)}
+        request = {
+            "id": "a",
+            "parameters": parameters,
+            "inputs": tensors,
+            "outputs": [{"name": "score"}] * (chance.random() < 0.2),
+        }
         text = json.dumps(damaged(request, chance)).replace('"x"', '"\\ud800"', chance.randint(0, 2)).encode()
         length = chance.choice([str(len(text))] * 12 + ["-1", "x", "99999"])
-        connection.request("POST", f"/v2/models/{model}/infer", garbled(text, chance) + chance.randbytes(40), {"Inference-Header-Content-Length": length})
+        connection.request(
+            "POST",
+            f"/v2/models/{model}/infer",
+            garbled(text, chance) + chance.randbytes(40),
+            {"Inference-Header-Content-Length": length},
+        )
         with connection.getresponse() as response:
             response.read()
             outcomes[{200: "OK", 400: "INVALID_ARGUMENT", 500: "INTERNAL"}.get(response.status, response.status)] += 1

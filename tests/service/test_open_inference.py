@@ -13,30 +13,45 @@ import pytest
 import tritonclient.grpc
 import tritonclient.http
 from PIL import Image
-from support import ROOT, absent, correlated, http, program, pumps
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from support import ROOT, absent, correlated, http, program, pumps
 
 
 @pytest.fixture(params=["gRPC", "HTTP", "HTTP with JSON"])
 def infer(request, server):
-    module, address = (tritonclient.grpc, server.address) if request.param == "gRPC" else (tritonclient.http, server.url[7:])
+    module, address = (
+        (tritonclient.grpc, server.address) if request.param == "gRPC" else (tritonclient.http, server.url[7:])
+    )
     options = {"binary_data": False} if "JSON" in request.param else {}
 
     def call(model, arrays, **parameters):
-        inputs = [module.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)) for name, array in arrays.items()]
+        inputs = [
+            module.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype))
+            for name, array in arrays.items()
+        ]
         for tensor, array in zip(inputs, arrays.values(), strict=True):
             tensor.set_data_from_numpy(array, **options)
         return client.infer(model, inputs, parameters=parameters).as_numpy
 
     with module.InferenceServerClient(address) as client:
-        assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("pumps") and not client.is_model_ready("x")
+        assert (
+            client.is_server_live()
+            and client.is_server_ready()
+            and client.is_model_ready("pumps")
+            and not client.is_model_ready("x")
+        )
         yield call
 
 
 def test_tritonclient_scores_images_arrays_and_tables(infer, image_model, array_model, table_model, images):
     table, array = pumps(50, seed=1), correlated(5, seed=1).astype(np.float32)
-    for model, inputs, rows in ((image_model, {"rows": images[:5]}, images[:5]), (array_model, {"rows": array}, array), (table_model, table, table)):
+    for model, inputs, rows in (
+        (image_model, {"rows": images[:5]}, images[:5]),
+        (array_model, {"rows": array}, array),
+        (table_model, table, table),
+    ):
         output, wanted = infer(model.name, inputs), model.score(rows)
         for name in ("score", "p_value", "anomaly", "reconstruction_error"):
             np.testing.assert_allclose(output(name), getattr(wanted, name), rtol=1e-4)
@@ -45,9 +60,14 @@ def test_tritonclient_scores_images_arrays_and_tables(infer, image_model, array_
 def test_the_operation_parameter_picks_the_call(infer, table_model, image_model, images):
     table = {name: column[:, None] for name, column in pumps(3, seed=1).items()}
     mean = infer("pumps", table, operation="encode")("mean")
-    np.testing.assert_allclose(infer("pumps", {"rows": mean}, operation="decode")("flow"), table_model.decode(mean)["flow"], rtol=1e-5)
+    np.testing.assert_allclose(
+        infer("pumps", {"rows": mean}, operation="decode")("flow"), table_model.decode(mean)["flow"], rtol=1e-5
+    )
     assert len(json.loads(infer("pumps", table, explain=2)("causes")[0])) == 2
-    assert (infer("digits", {}, operation="sample", count=3, seed=5, label="7")("rows") == image_model.sample(3, seed=5, label=7).rows).all()
+    assert (
+        infer("digits", {}, operation="sample", count=3, seed=5, label="7")("rows")
+        == image_model.sample(3, seed=5, label=7).rows
+    ).all()
     assert infer("digits", {"rows": images[:2]}, heatmap=True)("heatmap").shape == (2, 8, 8)
     with pytest.raises(InferenceServerException, match="uint8"):
         infer("digits", {"rows": images[:2].astype(np.float32)})
@@ -58,11 +78,17 @@ def test_typed_contents_streams_and_metadata(server, table_model):
     rows, request = pumps(2, seed=1), service_pb2.ModelInferRequest(model_name="pumps", id="mine")
     for tensor in stub.ModelMetadata(service_pb2.ModelMetadataRequest(name="pumps")).inputs:
         values = rows[tensor.name].tolist()
-        contents = {"bytes_contents": [str(v).encode() for v in values]} if tensor.datatype == "BYTES" else {"fp64_contents": values}
+        contents = (
+            {"bytes_contents": [str(v).encode() for v in values]}
+            if tensor.datatype == "BYTES"
+            else {"fp64_contents": values}
+        )
         request.inputs.add(name=tensor.name, datatype=tensor.datatype, shape=[2], contents=contents)
     response = stub.ModelInfer(request)
     assert (response.id, response.model_version) == ("mine", table_model.version)
-    np.testing.assert_allclose(tritonclient.grpc.InferResult(response).as_numpy("score"), table_model.score(rows).score, rtol=1e-5)
+    np.testing.assert_allclose(
+        tritonclient.grpc.InferResult(response).as_numpy("score"), table_model.score(rows).score, rtol=1e-5
+    )
 
     answers = queue.Queue()
     with tritonclient.grpc.InferenceServerClient(server.address) as client:
@@ -76,11 +102,17 @@ def test_typed_contents_streams_and_metadata(server, table_model):
 def test_curl_sends_an_image_file(server, image_model, images):
     file = io.BytesIO()
     Image.fromarray(images[0]).save(file, "PNG")
-    body = {"inputs": [{"name": "rows", "datatype": "BYTES", "shape": [1], "data": [base64.b64encode(file.getvalue()).decode()]}]}
+    body = {
+        "inputs": [
+            {"name": "rows", "datatype": "BYTES", "shape": [1], "data": [base64.b64encode(file.getvalue()).decode()]}
+        ]
+    }
     command = [program("curl"), "-sS", "-d", json.dumps(body), f"{server.url}/v2/models/digits/infer"]
     answer = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert answer["outputs"][0]["data"] == pytest.approx(image_model.score(images[:1]).score.tolist())
-    statuses = [http(f"{server.url}/v2/models/{path}/infer", body)[0] for path in ("absent", "digits/versions/0", "array")]
+    statuses = [
+        http(f"{server.url}/v2/models/{path}/infer", body)[0] for path in ("absent", "digits/versions/0", "array")
+    ]
     assert statuses == [404, 409, 400]
 
 
@@ -99,6 +131,10 @@ def test_the_node_example_scores_a_table_row(server, table_model):
     if not (folder / "node_modules").exists():
         absent("npm install has not been run in examples/node")
     row = {"mode": "normal", "speed": 1500, "flow": 80, "pressure": 3, "vibration": None, "valve open": True}
-    done = subprocess.run([program("node"), folder / "score.js", server.address, "pumps", json.dumps(row)], capture_output=True, check=True)
+    done = subprocess.run(
+        [program("node"), folder / "score.js", server.address, "pumps", json.dumps(row)],
+        capture_output=True,
+        check=True,
+    )
     answer = json.loads(done.stdout)
     assert answer["score"] == pytest.approx(float(table_model.score([row]).score[0])) and answer["cause"] == "flow"

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import Server, correlated, eventually, http, run
 
 import latentd
 from latentd.runtime.folder import read_folder, write_folder
 from latentd_training import train
+from support import Server, correlated, eventually, http, run
 
 QUICKLY = "--reload-interval=0.02"
 

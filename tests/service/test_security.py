@@ -3,9 +3,9 @@ import ssl
 import grpc
 import pytest
 import trustme
-from support import Server, correlated, eventually, http, run
 
 import latentd
+from support import Server, correlated, eventually, http, run
 
 TOKEN = "correct-horse"
 ROWS = correlated(1)
@@ -13,17 +13,35 @@ ROWS = correlated(1)
 
 def test_every_inference_path_needs_a_token_and_no_probe_does(models, tmp_path):
     (tmp_path / "tokens").write_bytes(f"\ufeff# for the dashboard\r\nother\r\n {TOKEN} \r\n".encode())
-    with Server(models / "array", "--reload-interval=0.05", env={"LATENTD_TOKEN_FILE": str(tmp_path / "tokens")}) as server:
+    with Server(
+        models / "array", "--reload-interval=0.05", env={"LATENTD_TOKEN_FILE": str(tmp_path / "tokens")}
+    ) as server:
         channel = grpc.insecure_channel(server.address)
         ours, theirs = "/latentd.v1.LatentService/", "/inference.GRPCInferenceService/"
-        methods = ["Score", "Encode", "Decode", "Reconstruct", "Interpolate", "Sample", "GetModel", "ListModels", "Stream"]
-        paths = [ours + name for name in methods] + [theirs + name for name in ("ModelInfer", "ModelStreamInfer", "ModelMetadata", "ModelConfig")]
+        methods = [
+            "Score",
+            "Encode",
+            "Decode",
+            "Reconstruct",
+            "Interpolate",
+            "Sample",
+            "GetModel",
+            "ListModels",
+            "Stream",
+        ]
+        paths = [ours + name for name in methods] + [
+            theirs + name for name in ("ModelInfer", "ModelStreamInfer", "ModelMetadata", "ModelConfig")
+        ]
         for metadata in ([], [("authorization", "Bearer wrong-guess")], [("authorization", TOKEN)]):
             for path in paths:
                 with pytest.raises(grpc.RpcError) as raised:
                     list(channel.stream_stream(path)(iter([b""]), metadata=metadata))
                 assert raised.value.code() == grpc.StatusCode.UNAUTHENTICATED, path
-            assert http(f"{server.url}/v2/models/array/infer", {}, dict(metadata))[0] == http(f"{server.url}/v2/models/array", None, dict(metadata))[0] == 401
+            assert (
+                http(f"{server.url}/v2/models/array/infer", {}, dict(metadata))[0]
+                == http(f"{server.url}/v2/models/array", None, dict(metadata))[0]
+                == 401
+            )
         assert http(f"{server.url}/v2/models/array", None, {"Authorization": f"Bearer {TOKEN}"})[0] == 200
         assert http(f"{server.url}/v2/health/ready")[0] == 200 and channel.unary_unary(theirs + "ServerReady")(b"")
         with pytest.raises(latentd.Unauthenticated):
@@ -48,7 +66,11 @@ class Authority:
     def __init__(self):
         self._ca = trustme.CA()
         self._leaf = self._ca.issue_cert("127.0.0.1")
-        self.options = {"ca": self._ca.cert_pem.bytes(), "cert": self._leaf.cert_chain_pems[0].bytes(), "key": self._leaf.private_key_pem.bytes()}
+        self.options = {
+            "ca": self._ca.cert_pem.bytes(),
+            "cert": self._leaf.cert_chain_pems[0].bytes(),
+            "key": self._leaf.private_key_pem.bytes(),
+        }
 
     def install(self, folder):
         for name, pem in self.options.items():
@@ -66,7 +88,10 @@ def test_mutual_tls_with_certificates_that_rotate(models, tmp_path):
     old.install(tmp_path)
     files = [f"--tls-cert={tmp_path}/cert", f"--tls-key={tmp_path}/key", f"--client-ca={tmp_path}/ca"]
     with Server(models / "array", *files, "--admin-port=0", "--reload-interval=0.05") as server:
-        url, admin = server.url.replace("http", "https") + "/v2/models/array", f"http://127.0.0.1:{server.ports['admin_port']}"
+        url, admin = (
+            server.url.replace("http", "https") + "/v2/models/array",
+            f"http://127.0.0.1:{server.ports['admin_port']}",
+        )
 
         def refused(**options):
             with pytest.raises(latentd.Unavailable):
@@ -75,7 +100,11 @@ def test_mutual_tls_with_certificates_that_rotate(models, tmp_path):
 
         assert len(server.client(**old.options).score(ROWS)) == 1 and http(url, context=old.context())[0] == 200
         assert refused() and refused(ca=old.options["ca"]) and http(url, context=old.context(identify=False))[0] == 0
-        assert [http(admin + path)[0] for path in ("/metrics", "/v2/health/live", "/v2/models/array")] == [200, 200, 404]
+        assert [http(admin + path)[0] for path in ("/metrics", "/v2/health/live", "/v2/models/array")] == [
+            200,
+            200,
+            404,
+        ]
 
         (tmp_path / "key").write_bytes(new.options["key"])
         eventually(lambda: "reload failed" in server.log)

@@ -9,31 +9,46 @@ import grpc
 import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from support import Server, correlated, eventually, http, program, pumps, run
 
 import latentd
 from latentd.wire import latent_service_pb2 as pb
 from latentd_training import train
+from support import Server, correlated, eventually, http, program, pumps, run
 
 ROW = {"mode": "normal", "speed": 1500, "flow": 50.0, "pressure": 3.0, "vibration": None, "valve open": True}
 
 
 def grpcurl(server, method, request):
-    command = [program("grpcurl"), "-plaintext", "-emit-defaults", "-d", json.dumps(request), server.address, f"latentd.v1.LatentService/{method}"]
+    command = [
+        program("grpcurl"),
+        "-plaintext",
+        "-emit-defaults",
+        "-d",
+        json.dumps(request),
+        server.address,
+        f"latentd.v1.LatentService/{method}",
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     return json.loads(done.stdout) if done.returncode == 0 else done.stderr
 
 
 def unary(server, method, kind):
-    return grpc.insecure_channel(server.address).unary_unary(f"/latentd.v1.LatentService/{method}", lambda m: m.SerializeToString(), kind.FromString)
+    return grpc.insecure_channel(server.address).unary_unary(
+        f"/latentd.v1.LatentService/{method}", lambda m: m.SerializeToString(), kind.FromString
+    )
 
 
 def test_grpcurl_uses_the_service_through_reflection(server, table_model, image_model, images):
     scored = grpcurl(server, "Score", {"model": "pumps", "rows": {"records": [ROW]}, "explain": 1})
     assert scored["score"] == pytest.approx(table_model.score([ROW]).score.tolist()) and scored["anomaly"] == [False]
     tensor = {"shape": [1, 8, 8], "values": images[0].ravel().tolist()}
-    assert grpcurl(server, "Score", {"model": "digits", "rows": {"tensor": tensor}})["score"] == pytest.approx(image_model.score(images[:1]).score.tolist())
-    assert grpcurl(server, "Sample", {"model": "pumps", "count": 2, "seed": 1})["rows"]["columns"][0]["text"] == table_model.sample(2, seed=1).rows["mode"].tolist()
+    assert grpcurl(server, "Score", {"model": "digits", "rows": {"tensor": tensor}})["score"] == pytest.approx(
+        image_model.score(images[:1]).score.tolist()
+    )
+    assert (
+        grpcurl(server, "Sample", {"model": "pumps", "count": 2, "seed": 1})["rows"]["columns"][0]["text"]
+        == table_model.sample(2, seed=1).rows["mode"].tolist()
+    )
     assert len(grpcurl(server, "ListModels", {})["models"]) == 3
     refused = grpcurl(server, "Score", {"model": "digits", "rows": {"tensor": {"values": [1, 2]}}})
     assert "InvalidArgument" in refused and "[N, 8, 8]" in refused
@@ -42,7 +57,9 @@ def test_grpcurl_uses_the_service_through_reflection(server, table_model, image_
 def test_health_is_served_over_grpc_and_http(server):
     health = health_pb2_grpc.HealthStub(grpc.insecure_channel(server.address))
     for name in ("", "pumps", "liveness"):
-        assert health.Check(health_pb2.HealthCheckRequest(service=name)).status == health_pb2.HealthCheckResponse.SERVING
+        assert (
+            health.Check(health_pb2.HealthCheckRequest(service=name)).status == health_pb2.HealthCheckResponse.SERVING
+        )
     assert [http(f"{server.url}/v2/health/{probe}")[0] for probe in ("live", "ready")] == [200, 200]
 
 
@@ -54,7 +71,11 @@ def test_metrics_count_calls_rows_alarms_and_gaps(models, table_model):
         for name in ("other", "../../etc"):
             with pytest.raises(latentd.ModelNotFound):
                 server.client(name).score(rows)
-        assert server.metric("requests_total", model="pumps", method="score", code="OK") == server.metric("request_seconds_count") == 1
+        assert (
+            server.metric("requests_total", model="pumps", method="score", code="OK")
+            == server.metric("request_seconds_count")
+            == 1
+        )
         assert server.metric("requests_total", model="", code="NOT_FOUND") == 2
         assert server.metric("rows_total") == server.metric("batch_rows_sum") == server.metric("p_value_count") == 500
         assert server.metric("anomalies_total") == result.anomaly.sum() == server.metric("p_value_bucket", le="0.01")
@@ -69,7 +90,14 @@ def test_metrics_count_calls_rows_alarms_and_gaps(models, table_model):
 
 @pytest.mark.parametrize("taken", ["grpc", "http"])
 def test_a_taken_port_is_an_error(server, models, taken):
-    refused = run("serve", models / "array", "--grpc-port=0", "--http-port=0", f"--{taken}-port={server.ports[f'{taken}_port']}", status=2)
+    refused = run(
+        "serve",
+        models / "array",
+        "--grpc-port=0",
+        "--http-port=0",
+        f"--{taken}-port={server.ports[f'{taken}_port']}",
+        status=2,
+    )
     assert "in use" in refused.stderr
 
 
@@ -102,7 +130,9 @@ def test_a_full_queue_refuses_stock_clients_and_ours_backs_off(heavy):
 def test_a_huge_call_holds_up_neither_small_ones_nor_other_models(heavy, models):
     folder, rows = heavy
     many = np.tile(rows, (200, 1, 1))
-    request = pb.ScoreRequest(model="heavy", rows=pb.Rows(tensor=pb.Tensor(shape=many.shape, dtype="uint8", data=many.tobytes())))
+    request = pb.ScoreRequest(
+        model="heavy", rows=pb.Rows(tensor=pb.Tensor(shape=many.shape, dtype="uint8", data=many.tobytes()))
+    )
     with Server(folder, models / "array", "--threads=1") as server:
         huge = unary(server, "Score", pb.ScoreResponse).future(request)
         eventually(lambda: server.metric("pending_rows") == len(many))
@@ -139,9 +169,15 @@ def test_sigterm_finishes_what_was_accepted(heavy):
     many = np.tile(rows, (6, 1, 1))
     request = pb.ScoreRequest(rows=pb.Rows(tensor=pb.Tensor(shape=many.shape, dtype="uint8", data=many.tobytes())))
     body = {"inputs": [{"name": "rows", "datatype": "UINT8", "shape": many.shape, "data": many.ravel().tolist()}]}
-    with Server(folder, "--threads=1", "--drain-delay=0.3", "--max-queued-rows=100000") as server, ThreadPoolExecutor(8) as threads:
+    with (
+        Server(folder, "--threads=1", "--drain-delay=0.3", "--max-queued-rows=100000") as server,
+        ThreadPoolExecutor(8) as threads,
+    ):
         score, client = unary(server, "Score", pb.ScoreResponse), server.client()
-        calls = [threads.submit(lambda: http(f"{server.url}/v2/models/heavy/infer", body)[0] == 200 and len(many)) for _ in range(2)]
+        calls = [
+            threads.submit(lambda: http(f"{server.url}/v2/models/heavy/infer", body)[0] == 200 and len(many))
+            for _ in range(2)
+        ]
         calls += [threads.submit(lambda: len(score(request).score)) for _ in range(3)]
         calls += [threads.submit(lambda: len(client.score(many))) for _ in range(3)]
         eventually(lambda: server.metric("pending_rows") + server.metric("rows_total") == 8 * len(many))
@@ -168,7 +204,9 @@ stages.PaddedSession = lambda graph, rows, device: sessions.CpuSession(graph, ro
 sessions.CpuSession.run = run
 main()
 """
-    with Server(command=[sys.executable, "-c", script, "serve", str(models / "array"), "--grpc-port=0", "--http-port=0"]) as server:
+    with Server(
+        command=[sys.executable, "-c", script, "serve", str(models / "array"), "--grpc-port=0", "--http-port=0"]
+    ) as server:
         assert http(f"{server.url}/v2/health/live")[0] == 200
         (tmp_path / "broken").touch()
         with pytest.raises(latentd.Unavailable, match="GPU"):
@@ -181,7 +219,9 @@ def test_spans_reach_an_opentelemetry_collector(models, recorder):
 
     trace = "0af7651916cd43dd8448eb211c80319c"
     with Server(models / "array", env={"OTEL_EXPORTER_OTLP_ENDPOINT": recorder.url}) as server:
-        unary(server, "Sample", pb.SampleResponse)(pb.SampleRequest(count=1), metadata=[("traceparent", f"00-{trace}-b7ad6b7169203331-01")])
+        unary(server, "Sample", pb.SampleResponse)(
+            pb.SampleRequest(count=1), metadata=[("traceparent", f"00-{trace}-b7ad6b7169203331-01")]
+        )
         assert server.stop() == 0
     (span,) = ExportTraceServiceRequest.FromString(recorder.bodies["/v1/traces"]).resource_spans[0].scope_spans[0].spans
     assert (span.name, span.trace_id.hex()) == ("latentd.sample", trace)

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import correlated, pumps, shared
 
 import latentd
 from latentd.data.sources import find_sources
@@ -12,6 +11,7 @@ from latentd_training.data import examples
 from latentd_training.data.dataset import load_dataset
 from latentd_training.data.splits import split
 from latentd_training.settings import resolve_settings
+from support import correlated, pumps, shared
 
 RANDOM = np.random.default_rng(0)
 COUNT = 600
@@ -139,11 +139,20 @@ def test_awkward_tables_give_finite_sensible_scores(rows):
 
 def test_a_table_of_categories_alone_learns_their_combinations():
     kinds = RANDOM.integers(0, 4, 2000)
-    rows = {"a": [f"a{kind}" for kind in kinds], "b": [f"b{kind}" for kind in kinds], "c": [f"c{code}" for code in RANDOM.integers(0, 200, 2000)]}
+    rows = {
+        "a": [f"a{kind}" for kind in kinds],
+        "b": [f"b{kind}" for kind in kinds],
+        "c": [f"c{code}" for code in RANDOM.integers(0, 200, 2000)],
+    }
     model = train(rows)
-    assert model.score({"a": ["a0", "a0", "a0"], "b": ["b0", "b1", "b0"], "c": ["c1", "c1", "new"]}).anomaly.tolist() == [False, True, True]
+    assert model.score(
+        {"a": ["a0", "a0", "a0"], "b": ["b0", "b1", "b0"], "c": ["c1", "c1", "new"]}
+    ).anomaly.tolist() == [False, True, True]
     drawn = model.sample(3000, seed=0).rows
-    assert len(set(drawn["c"])) > 180 and np.mean([a[1] == b[1] for a, b in zip(drawn["a"], drawn["b"], strict=True)]) > 0.9
+    assert (
+        len(set(drawn["c"])) > 180
+        and np.mean([a[1] == b[1] for a, b in zip(drawn["a"], drawn["b"], strict=True)]) > 0.9
+    )
 
 
 def test_a_column_that_often_brings_new_categories_keeps_the_rate():
@@ -168,7 +177,10 @@ def test_no_serving_file_holds_a_training_row(array_model):
     import onnx
 
     graph = onnx.load_from_string(array_model.files.graphs["scorer.onnx"]).graph
-    tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute if attribute.t.dims)]
+    tensors = [
+        *graph.initializer,
+        *(attribute.t for node in graph.node for attribute in node.attribute if attribute.t.dims),
+    ]
     arrays = [onnx.numpy_helper.to_array(tensor) for tensor in tensors]
     centre, spread = [array for array in arrays if array.shape == (10,) and array.dtype == float][:2]
     points = np.concatenate([array for array in arrays if array.shape == (1024, 10)]) * spread + centre
@@ -181,7 +193,9 @@ def test_from_keeps_the_schema_and_settings_and_learns_the_new_rows(tmp_path):
     moved = {**pumps(500, seed=1), "mode": ["reverse"] * 500, "added": NOISE[:500]}
     model = train(moved, from_model=tmp_path / "old")
     assert model.info().columns == latentd.load(tmp_path / "old").info().columns
-    assert (model.info().latent_size, model.info().false_alarm_rate) == (3, 0.05) and model.score(moved).anomaly.mean() < 0.1
+    assert (model.info().latent_size, model.info().false_alarm_rate) == (3, 0.05) and model.score(
+        moved
+    ).anomaly.mean() < 0.1
 
 
 def test_weights_steer_what_is_learned():
@@ -193,19 +207,33 @@ def test_weights_steer_what_is_learned():
 @pytest.mark.parametrize("conditional", [False, True])
 def test_a_label_picks_the_class_of_table_samples(conditional):
     model = train(pumps(2000), label_column="mode", conditional=conditional)
-    assert np.median(model.sample(200, seed=0, label="IDLE").rows["speed"]) < 800 < 2000 < np.median(model.sample(200, seed=0, label="boost").rows["speed"])
-    assert model.score({name: column for name, column in pumps(500, seed=1).items() if name != "mode"}).anomaly.mean() < 0.05
+    assert (
+        np.median(model.sample(200, seed=0, label="IDLE").rows["speed"])
+        < 800
+        < 2000
+        < np.median(model.sample(200, seed=0, label="boost").rows["speed"])
+    )
+    assert (
+        model.score({name: column for name, column in pumps(500, seed=1).items() if name != "mode"}).anomaly.mean()
+        < 0.05
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "settings", "least_auroc"),
     [
         ("hypothyroid.csv", {"label_column": "Target", "normal": "negative"}, 0.92),
-        ("ai4i2020.csv", {"label_column": "Machine_failure", "normal": 0, "ignore": ["TWF", "HDF", "PWF", "OSF", "RNF"]}, 0.82),
+        (
+            "ai4i2020.csv",
+            {"label_column": "Machine_failure", "normal": 0, "ignore": ["TWF", "HDF", "PWF", "OSF", "RNF"]},
+            0.82,
+        ),
     ],
 )
 def test_public_tables_train_and_score_untouched(name, settings, least_auroc):
-    figures = evaluate_sources(train(shared(f"tables/{name}"), **settings), find_sources([str(shared(f"tables/{name}"))]))
+    figures = evaluate_sources(
+        train(shared(f"tables/{name}"), **settings), find_sources([str(shared(f"tables/{name}"))])
+    )
     assert figures.auroc > least_auroc and figures.false_alarm_rate < 0.02
 
 

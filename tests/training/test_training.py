@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from support import Server, correlated, shared
 
 import latentd
 from latentd_training import checkpoints, loop, train
+from support import Server, correlated, shared
 
 
 def test_the_same_seed_gives_the_same_model_and_leaves_torch_as_it_was(images):
@@ -61,15 +61,23 @@ def test_an_interrupted_run_resumes_to_the_same_model(images, tmp_path, monkeypa
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_images_of_any_size_train_score_and_draw(shape, settings, dtype):
     random = np.random.default_rng(0)
-    rows = (random.integers(0, 60, (120, *shape)) + np.linspace(0, 190, shape[0]).reshape(-1, *[1] * (len(shape) - 1))).astype(dtype)
+    rows = (
+        random.integers(0, 60, (120, *shape)) + np.linspace(0, 190, shape[0]).reshape(-1, *[1] * (len(shape) - 1))
+    ).astype(dtype)
     model = train(rows, epochs=30, **settings)
     result = model.score(np.concatenate([rows[:50], rows[:1, ::-1]]), heatmap=True)
     assert result.score.argmax() == 50 and result.heatmap.shape == (51, *shape[:2])
-    for drawn in (model.sample(3, seed=0).rows, model.reconstruct(rows[:3]), model.sample(3, seed=0, like=rows[:2]).rows):
+    for drawn in (
+        model.sample(3, seed=0).rows,
+        model.reconstruct(rows[:3]),
+        model.sample(3, seed=0, like=rows[:2]).rows,
+    ):
         assert (drawn.shape, drawn.dtype) == ((3, *shape), dtype) and np.abs(drawn.astype(float) - rows[:3]).mean() < 40
 
 
-@pytest.mark.parametrize("settings", [{"score": "elbo"}, {"score": "reconstruction"}, {"plain": True}, {"likelihood": "bernoulli"}])
+@pytest.mark.parametrize(
+    "settings", [{"score": "elbo"}, {"score": "reconstruction"}, {"plain": True}, {"likelihood": "bernoulli"}]
+)
 def test_every_score_and_likelihood_detects_in_a_table(settings):
     rows = 1 / (1 + np.exp(-2 * correlated(1000)))
     model, odd = train(rows, epochs=60, **settings), np.arange(10.0)[None] % 2
@@ -79,7 +87,9 @@ def test_every_score_and_likelihood_detects_in_a_table(settings):
 
 
 def test_a_larger_beta_says_less_in_each_code(images):
-    spreads = [np.exp(train(images[:500], beta=beta, epochs=20).encode(images).log_variance).mean() for beta in (0.1, 20)]
+    spreads = [
+        np.exp(train(images[:500], beta=beta, epochs=20).encode(images).log_variance).mean() for beta in (0.1, 20)
+    ]
     assert spreads[0] < 0.5 * spreads[1]
 
 
@@ -123,15 +133,17 @@ def test_a_named_data_set_is_downloaded_once(monkeypatch):
     import threading
     from pathlib import Path
 
-    from support import absent
     from torchvision.datasets import FashionMNIST
 
     from latentd_training.named_data import find_data
+    from support import absent
 
     folder = Path("/usr/share/datasets/fashion-mnist")
     if not folder.exists():
         absent("Debian's dataset-fashion-mnist is not installed")
-    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)) as mirror:
+    with http.server.HTTPServer(
+        ("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    ) as mirror:
         threading.Thread(target=mirror.serve_forever, daemon=True).start()
         monkeypatch.setattr(FashionMNIST, "mirrors", [f"http://127.0.0.1:{mirror.server_port}/"])
         monkeypatch.setattr(FashionMNIST, "resources", [(name, None) for name, _ in FashionMNIST.resources])
@@ -144,7 +156,10 @@ def test_mnist_scores_agree_in_process_over_grpc_alone_and_in_any_batch(tmp_path
     from support import read_rows
 
     file = shared("mnist/t10k-images-idx3-ubyte.gz")
-    model, rows = train(file, tmp_path / "mnist", arch="mlp", hidden=400, latent=20, score="reconstruction", epochs=2), read_rows(file)
+    model, rows = (
+        train(file, tmp_path / "mnist", arch="mlp", hidden=400, latent=20, score="reconstruction", epochs=2),
+        read_rows(file),
+    )
     wanted = model.score(rows).score
     with Server(tmp_path / "mnist") as server, server.client() as client:
         np.testing.assert_allclose(client.score(rows).score, wanted, rtol=1e-5)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from latentd import operations
 from latentd.rows import Array
 from latentd.runtime.calibration import fit_calibration
 from latentd.runtime.folder import ModelFiles
@@ -16,7 +17,6 @@ from latentd.runtime.manifest import Component, Labels, Manifest
 from latentd.runtime.model import Model
 from latentd.runtime.recalibration import recalibrated
 from latentd.runtime.schema import UNSEEN, CategoryColumn, ImageSchema, TableSchema
-from latentd import operations
 from latentd_training.data.dataset import Dataset
 from latentd_training.data.splits import Split
 from latentd_training.graphs import export_graphs
@@ -41,7 +41,9 @@ _CACHED_FLOATS = 2**17
 
 
 @torch.no_grad()
-def assemble(trainer: Trainer, dataset: Dataset, parts: Split, settings: Settings, generator: np.random.Generator) -> ModelFiles:
+def assemble(
+    trainer: Trainer, dataset: Dataset, parts: Split, settings: Settings, generator: np.random.Generator
+) -> ModelFiles:
     outputs = activations(trainer.vae, trainer.example())
     vae, examples, tensor = trainer.vae.cpu(), dataset.examples, dataset.tensor
     fitted = _fitting_sample(dataset, np.concatenate([parts.training, parts.validation]), generator)
@@ -54,8 +56,17 @@ def assemble(trainer: Trainer, dataset: Dataset, parts: Split, settings: Setting
     widest = max(output[0].numel() for output in outputs.values()) * vae.observation.examples_per_row
     manifest = Manifest(
         schema=dataset.schema,
-        labels=Labels(settings.label_column or "", settings.normal or examples.classes[: len(examples.classes) == 1], examples.classes, settings.conditional),
-        operations=["score", "encode", *(["decode", "reconstruct", "interpolate", "sample"] if "decoder.onnx" in graphs else [])],
+        labels=Labels(
+            settings.label_column or "",
+            settings.normal or examples.classes[: len(examples.classes) == 1],
+            examples.classes,
+            settings.conditional,
+        ),
+        operations=[
+            "score",
+            "encode",
+            *(["decode", "reconstruct", "interpolate", "sample"] if "decoder.onnx" in graphs else []),
+        ],
         latent_size=vae.latent,
         noise_size=vae.observation.noise_size,
         batch_rows=int(np.clip(_CACHED_FLOATS // widest, 1, 256)),
@@ -103,7 +114,9 @@ def _make_score(trainer: Trainer, dataset: Dataset, settings: Settings, rows: Te
         return score(vae) if score else PixelScore(vae, rows[:5000], torch.from_numpy(dataset.tensor[parts.validation]))
     # These rows only set a few scales, which is too little for the calibration to notice.
     held_out = torch.from_numpy(dataset.tensor[parts.calibration[:: max(1, len(parts.calibration) // 2000)]])
-    return WithUnknowns(score(vae) if score else TableScore(vae, rows, held_out), schema, torch.from_numpy(dataset.tensor), held_out)
+    return WithUnknowns(
+        score(vae) if score else TableScore(vae, rows, held_out), schema, torch.from_numpy(dataset.tensor), held_out
+    )
 
 
 def _prior(vae: Vae, dataset: Dataset, rows: Tensor, labels: Array, seed: int) -> list[Component]:
@@ -113,14 +126,18 @@ def _prior(vae: Vae, dataset: Dataset, rows: Tensor, labels: Array, seed: int) -
     labels = labels[usable].clip(0)
 
     def codes(indexes: Tensor) -> Tensor:
-        posterior = vae.encode(vae.observation.features(rows[torch.from_numpy(usable)[indexes]]), torch.from_numpy(labels)[indexes])
+        posterior = vae.encode(
+            vae.observation.features(rows[torch.from_numpy(usable)[indexes]]), torch.from_numpy(labels)[indexes]
+        )
         # A table's decoder needs the posterior's spread to give the data's. Images come out sharper without it.
         return posterior.mean + is_table * (posterior.log_variance / 2).exp() * torch.randn_like(posterior.mean)
 
     batches = torch.arange(len(usable)).split(max(1, 2**18 // rows[0].numel()))
     latent = torch.cat([codes(batch) for batch in batches])
     if isinstance(vae.observation, Table):
-        vae.observation.fit_noise(vae.observation.features(rows[usable]), vae.decode(latent, torch.from_numpy(labels))[0])
+        vae.observation.fit_noise(
+            vae.observation.features(rows[usable]), vae.decode(latent, torch.from_numpy(labels))[0]
+        )
     return fit_prior(latent.numpy(), labels, classes, most_components, seed)
 
 

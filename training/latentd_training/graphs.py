@@ -53,7 +53,9 @@ def export_graphs(score: Score, rows: Array, generator: np.random.Generator) -> 
 
     graphs: dict[GraphFile, bytes] = {}
 
-    def add(name: GraphFile, compute: Callable[..., tuple[Tensor, ...]], inputs: dict[str, Array], *outputs: str) -> None:
+    def add(
+        name: GraphFile, compute: Callable[..., tuple[Tensor, ...]], inputs: dict[str, Array], *outputs: str
+    ) -> None:
         graphs[name] = export_graph(_Graph(score, compute), inputs, outputs)
 
     if isinstance(score, WithUnknowns):
@@ -64,6 +66,8 @@ def export_graphs(score: Score, rows: Array, generator: np.random.Generator) -> 
     label = {"label": np.arange(len(rows)) % vae.classes} if vae.classes else {}
     add("encoder.onnx", encoder, {"rows": rows, **label}, "mean", "log_variance", *["used_label"] * len(label))
     if observation.draws_rows:
-        latent, noise = (generator.standard_normal((len(rows), size), np.float32) for size in (vae.latent, observation.noise_size))
+        latent, noise = (
+            generator.standard_normal((len(rows), size), np.float32) for size in (vae.latent, observation.noise_size)
+        )
         add("decoder.onnx", decoder, {"latent": latent, **label, **({"noise": noise} if noise.size else {})}, "decoded")
     return graphs

@@ -24,14 +24,18 @@ class LiveView:
         self._writer = SummaryWriter(os.fspath(folder))
         self._has_graph = False
 
-    def show(self, step: int, check: dict[str, float], vae: Vae, stored: Tensor, history: History, originals: Tensor | None) -> None:
+    def show(
+        self, step: int, check: dict[str, float], vae: Vae, stored: Tensor, history: History, originals: Tensor | None
+    ) -> None:
         writer = self._writer
         if not self._has_graph:
             self._has_graph = True
             with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]):
                 writer.add_graph(vae, vae.observation.lesson(stored[:2]).shown)
         for name, value in check.items():
-            writer.add_scalar(name.replace("_", "/", 1) if name.startswith(("training", "validation")) else name, value, step)
+            writer.add_scalar(
+                name.replace("_", "/", 1) if name.startswith(("training", "validation")) else name, value, step
+            )
         for name, parameter in vae.named_parameters():
             if parameter.grad is not None and parameter.numel():
                 writer.add_histogram(f"weights/{name}", parameter, step)
@@ -40,7 +44,9 @@ class LiveView:
             writer.add_histogram(f"activations/{name}", output, step)
         if originals is not None:
             pairs = sheet(np.concatenate([originals.cpu().numpy(), history.frames[-1].numpy()]), len(originals))
-            writer.add_image("originals above reconstructions", np.asarray(pairs.convert("RGB")), step, dataformats="HWC")
+            writer.add_image(
+                "originals above reconstructions", np.asarray(pairs.convert("RGB")), step, dataformats="HWC"
+            )
         writer.flush()
 
     def close(self) -> None:

@@ -40,11 +40,15 @@ class Trainer:
         self.training, self._validation, self._seed = training, validation, seed
         self._stopping, self._weights = EarlyStopping(), training.weights
         self._parameters = [parameter for parameter in vae.parameters() if parameter.requires_grad]
-        self._optimiser = torch.optim.AdamW(self._parameters, betas=(0.9, 0.95), weight_decay=recipe.weight_decay, fused=True)
+        self._optimiser = torch.optim.AdamW(
+            self._parameters, betas=(0.9, 0.95), weight_decay=recipe.weight_decay, fused=True
+        )
         self._epoch_steps = math.ceil(len(training.stored) / recipe.batch_size)
         self._order: tuple[int, Tensor] | None = None
         self._check_steps = max(1, min(max(self._epoch_steps, 80), 500, recipe.steps // 12))
-        shown = [part.stored[:: max(1, len(part.stored) // SHOWN_IMAGES)][:SHOWN_IMAGES] for part in (training, validation)]
+        shown = [
+            part.stored[:: max(1, len(part.stored) // SHOWN_IMAGES)][:SHOWN_IMAGES] for part in (training, validation)
+        ]
         self.shown = torch.cat(shown) if isinstance(vae.observation, Pixels) else None
         self.shown_training = len(shown[0])
 
@@ -67,7 +71,10 @@ class Trainer:
                 stop = self._validate(check)
                 if any(0 <= self.step - share * self.recipe.steps < self._check_steps for share in self.recipe.refocus):
                     self._refocus()
-                report(self.step / self.recipe.steps, f"epoch {self.epochs:.1f}, validation loss {check['validation_loss']:.4g}")
+                report(
+                    self.step / self.recipe.steps,
+                    f"epoch {self.epochs:.1f}, validation loss {check['validation_loss']:.4g}",
+                )
                 if view:
                     view.show(self.step, check, self.vae, self.example(64), self.history, self.shown)
                 if stop:
@@ -100,7 +107,9 @@ class Trainer:
 
     @torch.no_grad()
     def _refocus(self) -> None:
-        errors = torch.cat([(part - self.vae(part)).square().mean(1) for part in self.training.stored.split(2048)]).cpu()
+        errors = torch.cat(
+            [(part - self.vae(part)).square().mean(1) for part in self.training.stored.split(2048)]
+        ).cpu()
         # Capped, so that a defect among the training images is not studied until it looks normal.
         focus = (errors / errors.mean()).pow(3).clamp(max=_MOST_FOCUS)
         self._weights = focus if self.training.weights is None else focus * self.training.weights
@@ -126,13 +135,20 @@ class Trainer:
         with torch.random.fork_rng([data.stored.device] if data.stored.is_cuda else []):
             torch.manual_seed(self._seed)  # the same noise at every check
             batches = zip(data.stored.split(size), data.labels.split(size), strict=True)
-            parts = [vae.losses(vae.observation.lesson(rows), labels if vae.classes else None) for rows, labels in batches]
+            parts = [
+                vae.losses(vae.observation.lesson(rows), labels if vae.classes else None) for rows, labels in batches
+            ]
         reconstruction, kl = torch.cat([part.reconstruction for part in parts]), torch.cat([part.kl for part in parts])
         losses = reconstruction + self.recipe.beta * kl.sum(1)
-        check["validation_reconstruction"], check["validation_kl"] = float(reconstruction.mean()), float(kl.sum(1).mean())
+        check["validation_reconstruction"], check["validation_kl"] = (
+            float(reconstruction.mean()),
+            float(kl.sum(1).mean()),
+        )
         check["validation_loss"] = float(losses.mean())
         check["active_dimensions"] = vae.latent if vae.plain else int((kl.mean(0) > _ACTIVE_NATS).sum())
-        if not (all(map(math.isfinite, check.values())) and all(weight.isfinite().all() for weight in self._parameters)):
+        if not (
+            all(map(math.isfinite, check.values())) and all(weight.isfinite().all() for weight in self._parameters)
+        ):
             raise InvalidInput(
                 f"the loss stopped being finite in epoch {math.ceil(self.epochs)}, so no model was saved. "
                 f"Try a --learning-rate below {self.recipe.learning_rate:g}"

@@ -59,9 +59,18 @@ def run_training(data: Any, settings: Settings, earlier: Schema | None, run: Run
         generator = np.random.default_rng(settings.seed)
         parts = split(len(dataset.tensor), dataset.examples.labels, generator)
         trainer = _make_trainer(dataset, parts, settings, device)
-        log.info("training on %s of %s rows, on %s; the others validate and calibrate", f"{len(parts.training):,}", f"{len(dataset.tensor):,}", "CUDA" if device == "cuda" else "the CPU")
+        log.info(
+            "training on %s of %s rows, on %s; the others validate and calibrate",
+            f"{len(parts.training):,}",
+            f"{len(dataset.tensor):,}",
+            "CUDA" if device == "cuda" else "the CPU",
+        )
 
-        checkpoints = None if run.out is None else Checkpoints(run.out, functools.cache(lambda: _fingerprint(settings, dataset.tensor)))
+        checkpoints = (
+            None
+            if run.out is None
+            else Checkpoints(run.out, functools.cache(lambda: _fingerprint(settings, dataset.tensor)))
+        )
         view = cleanup.enter_context(closing(LiveView(run.tensorboard))) if run.tensorboard else None
         trainer.fit(checkpoints, run.resume, view)
         files = assemble(trainer, dataset, parts, settings, generator)
@@ -125,7 +134,11 @@ def _make_trainer(dataset: Dataset, parts: Split, settings: Settings, device: st
     count = len(training.stored)
     recipe = default_recipe(dataset, settings, observation, count).under(settings, count)
     vae = make_vae(dataset, settings, observation, recipe).to(device)
-    if recipe.batch_size * sum(output[0].numel() for output in activations(vae, training.stored[:2]).values()) < _VALUES_WORTH_THREADS and not dataset.backbone:
+    if (
+        recipe.batch_size * sum(output[0].numel() for output in activations(vae, training.stored[:2]).values())
+        < _VALUES_WORTH_THREADS
+        and not dataset.backbone
+    ):
         torch.set_num_threads(1)
     return Trainer(vae, recipe, training, validation, settings.seed)
 

@@ -97,4 +97,4 @@ def make_vae(dataset: Dataset, settings: Settings, observation: Observation, rec
     if settings.score == "auto":
         observation.attach(network)
     vae = Vae(observation, network, recipe.latent, classes, settings.plain)
-    return vae.to(memory_format=torch.channels_last) if dataset.arch == "conv" else vae  # type: ignore[call-overload, no-any-return]
+    return vae.to(memory_format=torch.channels_last) if dataset.arch == "conv" else vae

@@ -11,16 +11,33 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from latentd.errors import InvalidInput
-from latentd_cli.options import AnyModel, Data, Decimal, Device, FalseAlarmRate, Json, LabelColumn, Normal, Overwrite, sources
+from latentd_cli.options import (
+    AnyModel,
+    Data,
+    Decimal,
+    Device,
+    FalseAlarmRate,
+    Json,
+    LabelColumn,
+    Normal,
+    Overwrite,
+    sources,
+)
 
 if TYPE_CHECKING:
     from latentd_batch.task import Task
 
-Out = Annotated[str, Option("--out", metavar="OUT", help="A file, whose extension picks the format, or a folder ending in /.")]
-Keep = Annotated[list[str] | None, Option(metavar="COLUMN[=NAME]", help="Copy an input column to the output. Repeatable.")]
+Out = Annotated[
+    str, Option("--out", metavar="OUT", help="A file, whose extension picks the format, or a folder ending in /.")
+]
+Keep = Annotated[
+    list[str] | None, Option(metavar="COLUMN[=NAME]", help="Copy an input column to the output. Repeatable.")
+]
 Shard = Annotated[str | None, Option(metavar="I/N", help="Do the share of worker I of N, counting from 0.")]
 Engine = Annotated[Literal["local", "ray"], Option(help="What runs the shards.")]
-Pushgateway = Annotated[str | None, Option(metavar="URL", envvar="LATENTD_PUSHGATEWAY", help="Push the job's metrics here.")]
+Pushgateway = Annotated[
+    str | None, Option(metavar="URL", envvar="LATENTD_PUSHGATEWAY", help="Push the job's metrics here.")
+]
 
 
 def score(
@@ -31,7 +48,9 @@ def score(
     explain: Annotated[int, Option(metavar="K", min=0, help="Add the K columns most to blame.")] = 0,
     heatmaps: Annotated[str | None, Option(metavar="DIR", help="Write an overlay for each flagged image.")] = None,
     false_alarm_rate: FalseAlarmRate = None,
-    on_bad_row: Annotated[Literal["fail", "mark"], Option(help="Stop at a row that can't be read, or give it an error.")] = "fail",
+    on_bad_row: Annotated[
+        Literal["fail", "mark"], Option(help="Stop at a row that can't be read, or give it an error.")
+    ] = "fail",
     decimal: Decimal = None,
     shard: Shard = None,
     engine: Engine = "local",
@@ -61,11 +80,29 @@ def encode(
     """Write each row's code."""
     from latentd_batch.task import Task
 
-    _run(model, data, out, Task("encode", tuple(keep or ()), decimal=decimal), device, engine, shard, overwrite, pushgateway)
+    _run(
+        model,
+        data,
+        out,
+        Task("encode", tuple(keep or ()), decimal=decimal),
+        device,
+        engine,
+        shard,
+        overwrite,
+        pushgateway,
+    )
 
 
 def _run(
-    model: str, data: list[str], out: str, task: Task, device: str, engine: str, shard: str | None, overwrite: bool, pushgateway: str | None
+    model: str,
+    data: list[str],
+    out: str,
+    task: Task,
+    device: str,
+    engine: str,
+    shard: str | None,
+    overwrite: bool,
+    pushgateway: str | None,
 ) -> None:
     from latentd_batch.jobs import Execution, Job
     from latentd_cli.summaries import describe_outcome
@@ -119,5 +156,7 @@ def evaluate(
     from latentd_batch.models import open_model
     from latentd_cli.summaries import describe_evaluation
 
-    figures = evaluate_sources(open_model(model, device), sources(data), label_column, normal or (), false_alarm_rate, decimal)
+    figures = evaluate_sources(
+        open_model(model, device), sources(data), label_column, normal or (), false_alarm_rate, decimal
+    )
     print(json_module.dumps(asdict(figures), indent=2) if json else describe_evaluation(figures))

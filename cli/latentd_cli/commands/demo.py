@@ -21,7 +21,9 @@ UNSEEN_DIGIT = 4
 
 
 def demo(
-    out: Annotated[Path, Option(metavar="DIR", help="Where the model, the samples and the report go.")] = Path("latentd-demo"),
+    out: Annotated[Path, Option(metavar="DIR", help="Where the model, the samples and the report go.")] = Path(
+        "latentd-demo"
+    ),
     device: Device = "auto",
 ) -> None:
     """Train on digits with one left out, serve the model, and catch that digit over gRPC."""
@@ -50,7 +52,10 @@ def demo(
         print(f"4. Encoded {len(codes):,} images of {images[0].size} pixels as {codes.mean.shape[1]} numbers each")
         caught = client.score(images[labels == UNSEEN_DIGIT]).anomaly
         false = client.score(images[held_back & (labels != UNSEEN_DIGIT)]).anomaly
-        print(f"5. Caught {caught.sum()} of {len(caught)} images of the unseen digit {UNSEEN_DIGIT}, with false alarms on {false.sum()} of {len(false)} new normal ones")
+        print(
+            f"5. Caught {caught.sum()} of {len(caught)} images of the unseen digit {UNSEEN_DIGIT}, with false "
+            f"alarms on {false.sum()} of {len(false)} new normal ones"
+        )
     print("6. Drawing the report. ", end="", flush=True)
     report(str(out / "digits"), [str(out / "digits-test.npz")], str(out / "report.html"), device=device)
 

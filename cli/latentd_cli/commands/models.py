@@ -9,7 +9,18 @@ from typer import Option
 import latentd
 from latentd.calls import check_rate
 from latentd.errors import InvalidInput, needs_extra
-from latentd_cli.options import AnyModel, Data, Decimal, Device, FalseAlarmRate, Json, ModelFolder, NewModel, Overwrite, sources
+from latentd_cli.options import (
+    AnyModel,
+    Data,
+    Decimal,
+    Device,
+    FalseAlarmRate,
+    Json,
+    ModelFolder,
+    NewModel,
+    Overwrite,
+    sources,
+)
 
 
 def calibrate(
@@ -31,14 +42,19 @@ def calibrate(
     loaded = latentd.load(model, device=device)
     files = recalibrated(loaded, normal_tensors(loaded, sources(data), decimal), rate)
     write_folder(out, files, read_history(model), overwrite)
-    print(f"Wrote {out}, version {files.version}.\nBefore: {describe_calibration(loaded.manifest)}\nNow:    {describe_calibration(files.manifest)}")
+    print(
+        f"Wrote {out}, version {files.version}.\nBefore: {describe_calibration(loaded.manifest)}\nNow:  "
+        f"  {describe_calibration(files.manifest)}"
+    )
 
 
 def export(
     model: ModelFolder,
     out: NewModel,
     precision: Annotated[Literal["fp32", "int8"], Option(help="int8 scores faster on a CPU.")] = "fp32",
-    data: Annotated[list[str] | None, Option("--data", metavar="DATA", help="For int8: normal rows that were not trained on.")] = None,
+    data: Annotated[
+        list[str] | None, Option("--data", metavar="DATA", help="For int8: normal rows that were not trained on.")
+    ] = None,
     overwrite: Overwrite = False,
     decimal: Decimal = None,
 ) -> None:

@@ -27,6 +27,8 @@ def report(
 
     inputs = sources(data)
     location, _ = output_file(out, ["html"], inputs)
-    subject = gather(latentd.load(model, device=device), read_history(model), inputs, label_column, normal or (), decimal)
+    subject = gather(
+        latentd.load(model, device=device), read_history(model), inputs, label_column, normal or (), decimal
+    )
     location.write_bytes(render(subject).encode())
     print(f"Wrote {out}.")

@@ -19,7 +19,10 @@ def _port(name: str, help: str) -> Any:
 
 
 def serve(
-    models: Annotated[list[str], Argument(metavar="[NAME=]MODEL...", envvar="LATENTD_MODELS", help="Model folders, or folders of them.")],
+    models: Annotated[
+        list[str],
+        Argument(metavar="[NAME=]MODEL...", envvar="LATENTD_MODELS", help="Model folders, or folders of them."),
+    ],
     host: Annotated[str, _option("host", "The address to listen on.")] = "127.0.0.1",
     grpc_port: Annotated[int, _port("grpc-port", "0 picks a free one.")] = 9000,
     http_port: Annotated[int, _port("http-port", "For inference, probes and metrics.")] = 8080,
@@ -27,14 +30,26 @@ def serve(
     token_file: Annotated[Path | None, _option("token-file", "Bearer tokens, one a line.")] = None,
     tls_cert: Annotated[Path | None, _option("tls-cert", "The server's certificate chain, in PEM.")] = None,
     tls_key: Annotated[Path | None, _option("tls-key", "Its private key.")] = None,
-    client_ca: Annotated[Path | None, _option("client-ca", "Require client certificates that this authority signed.")] = None,
-    allow_unauthenticated: Annotated[bool, _option("allow-unauthenticated", "Listen beyond loopback with no check on callers.")] = False,
+    client_ca: Annotated[
+        Path | None, _option("client-ca", "Require client certificates that this authority signed.")
+    ] = None,
+    allow_unauthenticated: Annotated[
+        bool, _option("allow-unauthenticated", "Listen beyond loopback with no check on callers.")
+    ] = False,
     device: Annotated[Literal["auto", "cpu", "cuda"], _option("device", "Where the models run.")] = "auto",
     threads: Annotated[int | None, _option("threads", "For each model. [default: the CPU quota]", min=1)] = None,
-    max_queued_rows: Annotated[int | None, _option("max-queued-rows", "For each model. [default: two seconds of work]", min=1)] = None,
-    reload_interval: Annotated[float, _option("reload-interval", "Seconds between looks at the files; 0 for never.", min=0)] = 1.0,
-    drain_delay: Annotated[float, _option("drain-delay", "Seconds to keep serving after SIGTERM, while not ready.", min=0)] = 0.0,
-    log_format: Annotated[Literal["auto", "json", "text"], _option("log-format", "auto is text in a terminal, and otherwise JSON.")] = "auto",
+    max_queued_rows: Annotated[
+        int | None, _option("max-queued-rows", "For each model. [default: two seconds of work]", min=1)
+    ] = None,
+    reload_interval: Annotated[
+        float, _option("reload-interval", "Seconds between looks at the files; 0 for never.", min=0)
+    ] = 1.0,
+    drain_delay: Annotated[
+        float, _option("drain-delay", "Seconds to keep serving after SIGTERM, while not ready.", min=0)
+    ] = 0.0,
+    log_format: Annotated[
+        Literal["auto", "json", "text"], _option("log-format", "auto is text in a terminal, and otherwise JSON.")
+    ] = "auto",
 ) -> None:
     """Serve models over gRPC and HTTP."""
     options = {name: value for name, value in locals().items() if name != "log_format"}

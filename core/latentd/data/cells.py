@@ -14,7 +14,7 @@ from latentd.data.blocks import Block, Wanted
 from latentd.data.sources import Source
 from latentd.errors import InvalidInput
 from latentd.packing import pack_column
-from latentd.rows import Column, Table
+from latentd.rows import Array, Column, Table
 from latentd.values import MISSING_WORDS, require_name
 
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
@@ -79,7 +79,7 @@ def _count(flags: Any) -> int:
     return int(pc.sum(flags).as_py() or 0)
 
 
-def _numbers(cells: Any) -> Column | None:
+def _numbers(cells: Any) -> Array | None:
     try:
         cells.slice(0, _PROBE_ROWS).cast(pa.float64())  # a cast reads on past its first failure
         return np.asarray(cells.cast(pa.float64()))
@@ -106,13 +106,11 @@ def _column_of(cells: Any, as_text: bool, style: NumberStyle) -> Column:
     if not as_text:
         missing = pc.is_in(pc.utf8_lower(distinct), _MISSING.cast(distinct.type))
         if (numbers := _numbers(pc.if_else(missing, None, distinct))) is not None:
-            return np.append(numbers, np.nan)[np.asarray(encoded.indices.fill_null(-1))]
+            return np.take(np.append(numbers, np.nan), np.asarray(encoded.indices.fill_null(-1), np.intp))
     return pack_column(pa.DictionaryArray.from_arrays(encoded.indices, distinct))
 
 
-def table_block(
-    source: Source, first_row: int, typed: Mapping[str, Any], wanted: Wanted, style: NumberStyle
-) -> Block:
+def table_block(source: Source, first_row: int, typed: Mapping[str, Any], wanted: Wanted, style: NumberStyle) -> Block:
     count = len(next(iter(typed.values()), ()))
     typed = {**typed, **{key: pa.repeat(value, count) for key, value in source.partitions.items() if key not in typed}}
     for name in wanted.columns or ():

@@ -49,7 +49,9 @@ def read(source: Source, wanted: Wanted) -> Iterator[Block]:
             yield sheet_block(source, 0, header, _batch_of([], header.names), wanted, style)
 
 
-def sheet_block(source: Source, first_row: int, header: Header, batch: Any, wanted: Wanted, style: NumberStyle) -> Block:
+def sheet_block(
+    source: Source, first_row: int, header: Header, batch: Any, wanted: Wanted, style: NumberStyle
+) -> Block:
     if header.unnamed and all(name.isdecimal() for name in wanted.columns or ()):
         wanted = replace(wanted, columns=None, without=())  # the model checks how many there are
     block = table_block(source, first_row, dict(zip(header.names, batch.columns, strict=True)), wanted, style)
@@ -102,7 +104,9 @@ class _Body:
         reader = pyarrow.csv.open_csv(
             self._text.stream,
             pyarrow.csv.ReadOptions(column_names=self._names, block_size=BLOCK_BYTES // 4, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=self._set_aside),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=self._set_aside
+            ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._names, pa.string())),
         )
         for batch in reader:
@@ -158,7 +162,12 @@ class _Body:
         found = {}
         for row in np.flatnonzero(np.asarray(pc.match_substring(last, "\n"))).tolist():
             lines = last[row].as_py().splitlines()[1:]
-            if delimiters and lines and all(line.count(self._delimiter) == delimiters for line in lines) and (delimiters > 2 or len(lines) > 2):
+            if (
+                delimiters
+                and lines
+                and all(line.count(self._delimiter) == delimiters for line in lines)
+                and (delimiters > 2 or len(lines) > 2)
+            ):
                 found[row] = f"a quote in it is never closed, and takes in the {len(lines)} rows below"
         return found
 

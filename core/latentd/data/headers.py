@@ -37,7 +37,8 @@ def find_header(rows: Sequence[Sequence[str]]) -> Header:
     wide = [
         index
         for index, row in enumerate(rows)
-        if (2 * fullness[index] > max(filled) or _is_data(row[:1])) and (len(row) >= width or filled[index] == max(filled))
+        if (2 * fullness[index] > max(filled) or _is_data(row[:1]))
+        and (len(row) >= width or filled[index] == max(filled))
         if not row[0].startswith("#") or filled[index] == max(filled)
     ]
     # Export details may hold numbers too, but an empty row and a fuller row of names follow them.
@@ -72,7 +73,11 @@ def _names_are_numbers(first: Sequence[str], rest: Sequence[Sequence[str]]) -> b
         if key_of(cell) and not _is_data([cell]):
             if below and all(_is_data([other]) for other in below):
                 return True  # a word above numbers
-            if cell not in below and not re.search(r"\d", cell) and all(other.isdecimal() or not _is_data([other]) for other in first):
+            if (
+                cell not in below
+                and not re.search(r"\d", cell)
+                and all(other.isdecimal() or not _is_data([other]) for other in first)
+            ):
                 return True  # a word that its column never repeats, beside whole numbers
     return _ascends(first) and len(rest) > 1 and not any(map(_ascends, rest))
 

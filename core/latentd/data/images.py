@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from latentd.errors import InvalidInput
 from latentd.rows import Array
@@ -32,7 +32,7 @@ def _opened(file: bytes) -> Iterator[Image.Image]:
             yield image
     except Image.DecompressionBombError:
         raise InvalidInput(_TOO_LARGE) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InvalidInput("it is damaged, or not a PNG, JPEG, TIFF, BMP or WebP image") from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
         raise InvalidInput(f"the image is damaged or cut short: {error}") from None

@@ -40,7 +40,7 @@ def distinct(column: Column) -> Distinct:
         spellings = list(seen)
     used = np.bincount(codes[codes >= 0], minlength=len(spellings)).tolist()
     numbered: dict[str, int] = {}
-    texts, renumbered = [], [-1] * (len(spellings) + 1)
+    texts, renumbered = list[str](), [-1] * (len(spellings) + 1)
     for index, spelling in enumerate(spellings):
         if used[index] and (key := key_of(spelling)) is not None:
             if key not in numbered:
@@ -52,7 +52,12 @@ def distinct(column: Column) -> Distinct:
 
 def labels_of(block: Block, column: str | None, required: bool = True) -> Distinct | None:
     """The named column, or else the labels that come with the format. None if there are neither."""
-    if column and not required and isinstance(block.rows, Table) and not match_name(column, {**block.rows.columns, **block.typed}):
+    if (
+        column
+        and not required
+        and isinstance(block.rows, Table)
+        and not match_name(column, {**block.rows.columns, **block.typed})
+    ):
         return None
     labels = block.column(column) if column else block.labels
     return None if labels is None else distinct(labels)

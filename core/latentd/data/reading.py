@@ -31,7 +31,9 @@ def _read_images(source: Source, wanted: Wanted) -> Iterator[Block]:
         if stop == len(source.files) or len(files) == _IMAGES_PER_BLOCK or sum(map(len, files)) > 4 * BLOCK_BYTES:
             run = source.files[start:stop]
             labels = Cells(source.labels[start:stop]) if any(source.labels) else None
-            yield Block(source.name, start, Images(files, [str(file) for file in run]), stop / len(source.files), labels=labels)
+            yield Block(
+                source.name, start, Images(files, [str(file) for file in run]), stop / len(source.files), labels=labels
+            )
             files, start = [], stop
 
 

@@ -101,7 +101,8 @@ def _data_sheet(workbook: Any, wanted: Wanted) -> Any:
     visible = [
         workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
         for sheet in workbook.sheets_metadata
-        if sheet.visible == python_calamine.SheetVisibleEnum.Visible and sheet.typ == python_calamine.SheetTypeEnum.WorkSheet
+        if sheet.visible == python_calamine.SheetVisibleEnum.Visible
+        and sheet.typ == python_calamine.SheetTypeEnum.WorkSheet
     ]
     tables = [sheet for sheet in visible if sheet.height]
     if len(tables) > 1 and wanted.columns:
@@ -112,7 +113,10 @@ def _data_sheet(workbook: Any, wanted: Wanted) -> Any:
     if not tables:
         raise InvalidInput("the file is empty")
     if len(tables) > 1:
-        raise InvalidInput(f"the sheets {listing([sheet.name for sheet in tables])} each hold a table; save the one you mean in a file of its own")
+        raise InvalidInput(
+            f"the sheets {listing([sheet.name for sheet in tables])} each hold a table; save "
+            "the one you mean in a file of its own"
+        )
     return tables[0]
 
 

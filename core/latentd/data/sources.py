@@ -73,7 +73,7 @@ def _sources_of(spec: str, without: Sequence[Location]) -> list[Source]:
                 source=spec,
             )
         return [Source(spec, kind, (root,))]
-    files, pattern = root.files_below(), []
+    files, pattern = root.files_below(), list[str]()
     if not files and re.search(r"[*?[]", spec):
         root, pattern = _split_glob(root)
         files = root.files_below()
@@ -102,7 +102,11 @@ def _matched_depth(parts: Sequence[str], pattern: Sequence[str]) -> int | None:
     """How many leading parts the pattern matches: all for a file, fewer for a folder that holds it."""
     if not pattern:
         return 0
-    skips = range(len(parts) + 1) if pattern[0] == "**" else [1] * (bool(parts) and fnmatch.fnmatchcase(parts[0], pattern[0]))
+    skips = (
+        range(len(parts) + 1)
+        if pattern[0] == "**"
+        else [1] * (bool(parts) and fnmatch.fnmatchcase(parts[0], pattern[0]))
+    )
     for skip in skips:
         if (rest := _matched_depth(parts[skip:], pattern[1:])) is not None:
             return skip + rest
@@ -116,7 +120,9 @@ def _grouped(spec: str, found: list[tuple[Location, str, list[str]]]) -> list[So
         if others:
             log.warning("%s: reading its %d images, and not its %d other data files", spec, len(images), len(others))
         runs = [images[start : start + _IMAGES_PER_SOURCE] for start in range(0, len(images), _IMAGES_PER_SOURCE)]
-        return [Source(spec, "image", tuple(f for f, _ in run), labels=tuple(label for _, label in run)) for run in runs]
+        return [
+            Source(spec, "image", tuple(f for f, _ in run), labels=tuple(label for _, label in run)) for run in runs
+        ]
     if images:
         log.warning("%s: reading its %d data files, and not its %d images", spec, len(others), len(images))
     # MNIST's files often lie beside their own unpacked copies.

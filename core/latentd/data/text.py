@@ -32,7 +32,9 @@ def open_text(location: Location) -> Iterator[TextFile]:
         head = pa.input_stream(file, compression).read(_HEAD_BYTES)
     whole = len(head) < _HEAD_BYTES
     if not whole:  # end between two characters
-        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) // 2 * 2 if b"\0" in head else head.rfind(b"\n") + 1 or None]
+        head = head[
+            : max(head.rfind(b"\n"), head.rfind(b"\r")) // 2 * 2 if b"\0" in head else head.rfind(b"\n") + 1 or None
+        ]
     text = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     if text is None:
         raise InvalidInput("it is not text, or its encoding can't be read; save it as UTF-8")

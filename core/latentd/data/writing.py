@@ -33,9 +33,13 @@ def _like(first: Any, table: Any) -> Any:
     for field, other in zip(first.schema, table.schema, strict=True):
         if field.type != other.type:
             try:
-                table = table.set_column(table.schema.get_field_index(field.name), field, table[field.name].cast(field.type))
+                table = table.set_column(
+                    table.schema.get_field_index(field.name), field, table[field.name].cast(field.type)
+                )
             except pa.ArrowException:
-                raise InvalidInput(f"it is {field.type} in one input and {other.type} in another", column=field.name) from None
+                raise InvalidInput(
+                    f"it is {field.type} in one input and {other.type} in another", column=field.name
+                ) from None
     return table
 
 
@@ -49,8 +53,12 @@ def _csv_cells(column: Any) -> Any:
     if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
         return column
     if pa.types.is_nested(kind) or pa.types.is_binary(kind):
-        column = pa.array([None if cell is None else msgspec.json.encode(cell) for cell in column.to_pylist()], pa.string())
-    encoded = pa.chunked_array([column] if isinstance(column, pa.Array) else column).combine_chunks().dictionary_encode()
+        column = pa.array(
+            [None if cell is None else msgspec.json.encode(cell) for cell in column.to_pylist()], pa.string()
+        )
+    encoded = (
+        pa.chunked_array([column] if isinstance(column, pa.Array) else column).combine_chunks().dictionary_encode()
+    )
     return _inert(encoded.dictionary.cast(pa.string())).take(encoded.indices)
 
 
@@ -98,6 +106,10 @@ def write_arrays(file: BinaryIO, arrays: Iterable[Array]) -> None:
 
 def _npy_header(like: Array, count: int) -> bytes:
     header = io.BytesIO()
-    fields = {"descr": np.lib.format.dtype_to_descr(like.dtype), "fortran_order": False, "shape": (count, *like.shape[1:])}
+    fields = {
+        "descr": np.lib.format.dtype_to_descr(like.dtype),
+        "fortran_order": False,
+        "shape": (count, *like.shape[1:]),
+    }
     np.lib.format.write_array_header_1_0(header, fields)
     return header.getvalue()

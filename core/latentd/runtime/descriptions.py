@@ -12,6 +12,9 @@ def describe_column(column: ColumnSchema) -> str:
         parts = [f"{count} {'category' if count == 1 else 'categories'}: {listing(column.categories, most=5)}"]
     else:
         unit = f" in {column.unit}" if column.unit else ""
-        parts = [f"number{unit}, " + (f"always {column.low:g}" if column.low == column.high else f"{column.low:g} to {column.high:g}")]
+        parts = [
+            f"number{unit}, "
+            + (f"always {column.low:g}" if column.low == column.high else f"{column.low:g} to {column.high:g}")
+        ]
         parts += [f"{special:g} is a state of its own" for special in column.specials]
     return "; ".join([*parts, "some missing"] if column.has_missing else parts)

@@ -24,7 +24,9 @@ class ImageCodec:
         if isinstance(rows, Images) and self._dtype == np.uint8:
             return self._read_files(rows, mark_bad_rows)
         # Floats for a uint8 model, or the reverse, are nearly always on another scale.
-        if not isinstance(rows, np.ndarray) or (rows.dtype.kind not in "iu" if self._dtype == np.uint8 else rows.dtype == np.uint8):
+        if not isinstance(rows, np.ndarray) or (
+            rows.dtype.kind not in "iu" if self._dtype == np.uint8 else rows.dtype == np.uint8
+        ):
             raise self._unexpected(rows)
         return self._read_array(rows, mark_bad_rows)
 

@@ -39,7 +39,9 @@ def normal_tensors(model: Model, sources: Sequence[Source], decimal: str | None 
                 found = True
                 yield tensor
     if not found:
-        raise InvalidInput(f"no row has a normal label ({listing(labels.normal)})" if labels.normal else "the data has no rows")
+        raise InvalidInput(
+            f"no row has a normal label ({listing(labels.normal)})" if labels.normal else "the data has no rows"
+        )
 
 
 def raw_scores(model: Model, tensors: Iterable[Array]) -> tuple[Array, Array | None]:
@@ -59,7 +61,9 @@ def recalibrated(model: Model, tensors: Iterable[Array], false_alarm_rate: float
     return calibrated_on(model, *raw_scores(model, tensors), false_alarm_rate)
 
 
-def calibrated_on(model: Model, scores: Array, hottest: Array | None, false_alarm_rate: float | None = None) -> ModelFiles:
+def calibrated_on(
+    model: Model, scores: Array, hottest: Array | None, false_alarm_rate: float | None = None
+) -> ModelFiles:
     if not np.isfinite(scores).all():
         raise InvalidInput("the model gives normal rows scores that are not finite")
     calibration = fit_calibration(scores, false_alarm_rate or model.manifest.calibration.false_alarm_rate, hottest)

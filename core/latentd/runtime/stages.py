@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from latentd.cores import usable_cores
 from latentd.errors import InvalidInput, Unsupported
 from latentd.results import Result
 from latentd.rows import Array
 from latentd.runtime.calibration import PValues
-from latentd.cores import usable_cores
 from latentd.runtime.folder import ModelFiles
 from latentd.runtime.manifest import GraphFile
 from latentd.runtime.sessions import CpuSession, PaddedSession, require_cuda

@@ -7,8 +7,8 @@ from typing import Any, cast
 from latentd import operations
 from latentd.calls import NO_ROWS, Call
 from latentd.errors import InvalidInput
-from latentd.wire.rows import read_rows, read_tensor, write_rows, write_tensor
 from latentd.rows import Array
+from latentd.wire.rows import read_rows, read_tensor, write_rows, write_tensor
 
 # A call's method, which is also its field in a stream's item, and its RPC.
 RPC_NAMES = {

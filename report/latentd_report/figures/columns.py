@@ -7,10 +7,10 @@ from typing import cast
 import numpy as np
 
 from latentd.packing import pack
+from latentd.results import UserRows
 from latentd.rows import Array
 from latentd.runtime.descriptions import describe_column
 from latentd.runtime.schema import UNSEEN, CategoryColumn, NumberColumn, TableSchema
-from latentd.results import UserRows
 from latentd_report.parts import BLUE, ORANGE, Grid, Picture, Section, chart, new_axes, short, shown
 from latentd_report.subject import Subject
 
@@ -24,9 +24,13 @@ def column_section(subject: Subject) -> Section:
     schema = cast(TableSchema, subject.model.manifest.schema)
     real = subject.tensor[subject.normal]
     drawn = subject.model.codec.read(pack(subject.model.sample(max(len(real), 1000), seed=0).rows)).tensor
-    order = sorted(range(len(schema.columns)), key=lambda index: isinstance(schema.columns[index], CategoryColumn))[:_MOST_CHARTS]
+    order = sorted(range(len(schema.columns)), key=lambda index: isinstance(schema.columns[index], CategoryColumn))[
+        :_MOST_CHARTS
+    ]
     pictures = [
-        _numbers(column, real[:, index], drawn[:, index]) if isinstance(column, NumberColumn) else _categories(column, real[:, index], drawn[:, index])
+        _numbers(column, real[:, index], drawn[:, index])
+        if isinstance(column, NumberColumn)
+        else _categories(column, real[:, index], drawn[:, index])
         for index in order
         for column in [schema.columns[index]]
     ]
@@ -43,8 +47,9 @@ def _numbers(column: NumberColumn, real: Array, drawn: Array) -> Picture:
     step = 10.0 ** -(column.decimals if column.decimals is not None else 300)
     width = max(np.ceil((high - low) / 24 / step), 1) * step if step > 1e-9 else (high - low) / 24 or column.deviation
     bins = (low - min(step, width) / 2 + width * np.arange(int((high - low) / width) + 2)).tolist()
-    for values, colour, kind in zip(ordinary, (BLUE, ORANGE), ("stepfilled", "step"), strict=True):
-        axes.hist(values, bins, weights=np.full(len(values), 1 / max(len(values), 1)), color=colour, histtype=kind, alpha=0.45 if colour == BLUE else 1, linewidth=1.5)  # type: ignore[arg-type]
+    real_weights, drawn_weights = (np.full(len(values), 1 / max(len(values), 1)) for values in ordinary)
+    axes.hist(ordinary[0], bins, weights=real_weights, color=BLUE, histtype="stepfilled", alpha=0.45)
+    axes.hist(ordinary[1], bins, weights=drawn_weights, color=ORANGE, histtype="step", linewidth=1.5)
     axes.set(yticks=[])
     axes.locator_params(axis="x", nbins=4)
     other = [1 - len(kept) / len(values) for kept, values in zip(ordinary, (real, drawn), strict=True)]
@@ -69,15 +74,29 @@ def row_section(subject: Subject) -> Section:
     names = [column.name for column in schema.columns][:_MOST_CHARTS]
 
     def cells(rows: UserRows) -> list[list[str]]:
-        columns = [rows[name] for name in names] if isinstance(rows, dict) else rows.reshape(len(rows), -1).T[: len(names)]
-        return [[shown(float(f"{cell:.4g}") if isinstance(cell, float) else cell) for cell in row] for row in zip(*(c.tolist() for c in columns), strict=True)]
+        columns = (
+            [rows[name] for name in names] if isinstance(rows, dict) else rows.reshape(len(rows), -1).T[: len(names)]
+        )
+        return [
+            [shown(float(f"{cell:.4g}") if isinstance(cell, float) else cell) for cell in row]
+            for row in zip(*(c.tolist() for c in columns), strict=True)
+        ]
 
     some = subject.rows(np.flatnonzero(subject.normal)[:3])
     pairs = zip(cells(model.codec.write(model.codec.read(some).tensor)), cells(model.reconstruct(some)), strict=True)
     compared = [[kind, *row] for pair in pairs for kind, row in zip(("original", "reconstructed"), pair, strict=True)]
-    grids = [Grid(["", *names], compared, "Reconstructions"), Grid(names, cells(model.sample(_SHOWN_ROWS, seed=0).rows), "Samples")]
+    grids = [
+        Grid(["", *names], compared, "Reconstructions"),
+        Grid(names, cells(model.sample(_SHOWN_ROWS, seed=0).rows), "Samples"),
+    ]
     if len(some) > 1:
-        grids.append(Grid(names, cells(model.interpolate(some[:2], _SHOWN_ROWS)), "From the first row to the second, through the latent space"))
+        grids.append(
+            Grid(
+                names,
+                cells(model.interpolate(some[:2], _SHOWN_ROWS)),
+                "From the first row to the second, through the latent space",
+            )
+        )
     return Section("Rows", "What the decoder makes, in the data's own units.", grids=grids)
 
 

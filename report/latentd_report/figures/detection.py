@@ -35,10 +35,19 @@ def _histogram(subject: Subject) -> Picture:
     if subject.is_anomaly is not None:
         groups = {"normal": (scores[~subject.is_anomaly], BLUE), "anomaly": (scores[subject.is_anomaly], RED)}
     for name, (own, colour) in groups.items():
-        axes.hist(own.astype(float).clip(low, high), bins, weights=np.full(len(own), 1 / len(own)), color=colour, alpha=0.6, label=name)
+        axes.hist(
+            own.astype(float).clip(low, high),
+            bins,
+            weights=np.full(len(own), 1 / len(own)),
+            color=colour,
+            alpha=0.6,
+            label=name,
+        )
     axes.axvline(threshold, color="black", linestyle="--", label=f"threshold, {threshold:.3g}")
     axes.legend()
-    return chart(axes, "How high the items score." + " The last bar holds all that are higher still." * bool(scores.max() > high))
+    return chart(
+        axes, "How high the items score." + " The last bar holds all that are higher still." * bool(scores.max() > high)
+    )
 
 
 def _roc_curve(subject: Subject) -> list[Picture]:

@@ -22,7 +22,12 @@ _PATH_FRAMES = 25
 
 def reconstruction_section(subject: Subject) -> Section:
     originals = subject.tensor[: 2 * _ROW]
-    rows = [part for images in np.split(originals, [_ROW]) if len(images) for part in (images, subject.model.reconstruct(images))]
+    rows = [
+        part
+        for images in np.split(originals, [_ROW])
+        if len(images)
+        for part in (images, np.asarray(subject.model.reconstruct(images)))
+    ]
     full = rows if len(originals) == 2 * _ROW else rows[:2]
     pictures = [still(sheet(np.concatenate(full), len(full[0])), "Items of this data, each above its reconstruction.")]
     if "reconstructions.npz" in subject.history:
@@ -48,8 +53,14 @@ def _improving(record: Any) -> Picture:
 
 def sample_section(subject: Subject) -> Section:
     model, classes = subject.model, subject.model.manifest.labels.classes[:_MOST_CLASSES]
-    priors = {"fitted": "From the fitted prior, a mixture that follows the data's modes.", "normal": "From the standard normal prior."}
-    pictures = [still(sheet(np.asarray(model.sample(60, seed=0, prior=prior).rows), _ROW), caption) for prior, caption in priors.items()]
+    priors = {
+        "fitted": "From the fitted prior, a mixture that follows the data's modes.",
+        "normal": "From the standard normal prior.",
+    }
+    pictures = [
+        still(sheet(np.asarray(model.sample(60, seed=0, prior=prior).rows), _ROW), caption)
+        for prior, caption in priors.items()
+    ]
     if len(classes) > 1:
         drawn = model.sample(_ROW * len(classes), seed=0, label=np.repeat(classes, _ROW)).rows
         pictures.append(still(sheet(np.asarray(drawn), _ROW), f"A row for each class: {', '.join(classes)}."))
@@ -67,7 +78,10 @@ def _manifold(subject: Subject) -> Picture:
     steps = np.array([NormalDist().inv_cdf(share) for share in np.linspace(0.02, 0.98, _MANIFOLD_SIDE)])
     grid = np.stack(np.meshgrid(steps, steps[::-1]), axis=-1).reshape(-1, 2)
     plane = "the latent space" if size <= 2 else "the codes' two widest directions"
-    return still(sheet(_decoded(subject, centre + grid @ directions), _MANIFOLD_SIDE), f"The manifold: a grid over {plane}, spaced by the normal's quantiles.")
+    return still(
+        sheet(_decoded(subject, centre + grid @ directions), _MANIFOLD_SIDE),
+        f"The manifold: a grid over {plane}, spaced by the normal's quantiles.",
+    )
 
 
 def _decoded(subject: Subject, codes: Array, label: str | None = None) -> Array:
@@ -83,9 +97,21 @@ def path_section(subject: Subject) -> Section | None:
     pictures = []
     for count, words in ((2, "two"), (3, "three")):
         ends = subject.tensor[chosen[:count]]
-        pictures.append(still(sheet(np.concatenate(_paths(subject, ends, 11)), 11), f"Through {words} items: in pixels above, and in codes below.", "wide"))
-        frames = [sheet(np.stack(pair), 2, least_side=112) for pair in zip(*_paths(subject, ends, _PATH_FRAMES), strict=True)]
-        pictures.append(animation(frames + frames[-2:0:-1] + frames[:1], "Pixels on the left, and codes on the right.", 80, "narrow"))
+        pictures.append(
+            still(
+                sheet(np.concatenate(_paths(subject, ends, 11)), 11),
+                f"Through {words} items: in pixels above, and in codes below.",
+                "wide",
+            )
+        )
+        frames = [
+            sheet(np.stack(pair), 2, least_side=112) for pair in zip(*_paths(subject, ends, _PATH_FRAMES), strict=True)
+        ]
+        pictures.append(
+            animation(
+                frames + frames[-2:0:-1] + frames[:1], "Pixels on the left, and codes on the right.", 80, "narrow"
+            )
+        )
     text = "Blending pixels only fades one item into another. Blending codes passes through items that could be real."
     return Section("Interpolation and arithmetic", text, [*pictures, _arithmetic(subject)])
 
@@ -93,7 +119,11 @@ def path_section(subject: Subject) -> Section | None:
 def _unlike_items(subject: Subject) -> list[int]:
     """Three normal items, of different labels if there are any."""
     normal = np.flatnonzero(subject.normal)
-    firsts = [] if subject.labels is None else normal[np.sort(np.unique(subject.labels.codes[normal], return_index=True)[1])].tolist()
+    firsts = (
+        []
+        if subject.labels is None
+        else normal[np.sort(np.unique(subject.labels.codes[normal], return_index=True)[1])].tolist()
+    )
     return list(dict.fromkeys([*firsts, *normal[:3].tolist()]))[:3]
 
 
@@ -115,7 +145,9 @@ def _arithmetic(subject: Subject) -> Picture:
         names = ["the mean code of dark items", "that of bright ones"]
     items = np.flatnonzero(before)[:11]
     moved = codes[items] - codes[before].mean(axis=0) + codes[after].mean(axis=0)
-    own = [labels.texts[code] if labels and code >= 0 else None for code in (labels.codes[items] if labels else items * 0)]
+    own = [
+        labels.texts[code] if labels and code >= 0 else None for code in (labels.codes[items] if labels else items * 0)
+    ]
     drawn = np.concatenate([_decoded(subject, code[None], label) for code, label in zip(moved, own, strict=True)])
     caption = f"Arithmetic: each item above, less {names[0]}, plus {names[1]}, gives the one below."
     return still(sheet(np.concatenate([subject.tensor[items], drawn]), len(items)), caption, "wide")

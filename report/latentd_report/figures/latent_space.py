@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -32,7 +33,9 @@ def latent_section(subject: Subject) -> Section | None:
     pictures = [_scatter(subject, plane, "The codes" + (", along their two widest directions." if size > 2 else "."))]
     for name, points in (("inputs", _inputs(subject)), ("codes", codes)):
         points = _reduced(points[:_EMBEDDED_ITEMS], _KEPT_DIRECTIONS)
-        embedded = TSNE(perplexity=min(30, len(points) // 4), max_iter=500, init="random", random_state=0).fit_transform(points)
+        embedded = TSNE(
+            perplexity=min(30, len(points) // 4), max_iter=500, init="random", random_state=0
+        ).fit_transform(points)
         pictures.append(_scatter(subject, embedded, f"t-SNE of the {name}. {_clustering(subject, points)}"))
     return Section("Latent space", text, pictures)
 
@@ -64,10 +67,19 @@ def _clustering(subject: Subject, points: Array) -> str:
     labels = None if subject.labels is None else subject.labels.codes[: len(points)]
     classes = 0 if labels is None else len(np.unique(labels))
     with warnings.catch_warnings(action="ignore"):
-        clusters = KMeans(classes if 1 < classes <= len(points) // 2 else 5, n_init=3, random_state=0).fit_predict(points)
+        clusters = KMeans(classes if 1 < classes <= len(points) // 2 else 5, n_init=3, random_state=0).fit_predict(
+            points
+        )
     if 1 < classes <= len(points) // 2:
-        return f"Their k-means clusters match the labels to {adjusted_mutual_info_score(labels, clusters):.2f} (adjusted mutual information)."
-    return f"Five k-means clusters have a silhouette of {silhouette_score(points, clusters):.2f}." if len(set(clusters)) > 1 else ""
+        return (
+            "Their k-means clusters match the labels to "
+            f"{adjusted_mutual_info_score(labels, clusters):.2f} (adjusted mutual information)."
+        )
+    return (
+        f"Five k-means clusters have a silhouette of {silhouette_score(points, clusters):.2f}."
+        if len(set(clusters)) > 1
+        else ""
+    )
 
 
 def _scatter(subject: Subject, points: Array, caption: str) -> Picture:
@@ -75,15 +87,28 @@ def _scatter(subject: Subject, points: Array, caption: str) -> Picture:
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
     size = float(np.clip(8000 / len(points), 5, 30))
+
+    def dots(some: Array, colour: Any) -> Any:
+        return axes.scatter(some[:, 0], some[:, 1], s=size, color=colour, linewidths=0)
+
     if labels is None:
-        axes.scatter(*points.T, s=size, color=GREY, linewidths=0)
+        dots(points, GREY)
         return chart(axes, caption, "third")
     common = np.argsort(-labels.counts(), kind="stable")[:_COLOURED_LABELS].tolist()
     codes, ordered = labels.codes[: len(points)], sorted(common, key=lambda code: labels.texts[code])
-    axes.scatter(*points[~np.isin(codes, common)].T, s=size, color="#cbd5e0", linewidths=0)
+    dots(points[~np.isin(codes, common)], "#cbd5e0")
     # The commonest first, so that the rare ones lie on top.
-    marks = {code: axes.scatter(*points[codes == code].T, s=size, color=colormaps["tab10"](ordered.index(code)), linewidths=0) for code in common}
+    marks = {code: dots(points[codes == code], colormaps["tab10"](ordered.index(code))) for code in common}
     names = [short(labels.texts[code], 14) for code in ordered]
     columns = 5 if max(map(len, names)) <= 6 else 4 if max(map(len, names)) <= 10 else 3
-    axes.legend([marks[code] for code in ordered], names, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, markerscale=(30 / size) ** 0.5, handletextpad=0, columnspacing=0.4)
+    axes.legend(
+        [marks[code] for code in ordered],
+        names,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        ncols=columns,
+        markerscale=(30 / size) ** 0.5,
+        handletextpad=0,
+        columnspacing=0.4,
+    )
     return chart(axes, caption, "third")

@@ -12,7 +12,9 @@ from latentd_report.subject import Subject
 
 def training_section(subject: Subject) -> Section:
     if "curves.json" not in subject.history:
-        return Section("Training", "This copy of the model has no training history. The folder that training wrote has it.")
+        return Section(
+            "Training", "This copy of the model has no training history. The folder that training wrote has it."
+        )
     history, manifest = json.loads(subject.history["curves.json"]), subject.model.manifest
     checks, pictures = history["checks"], list[Picture]()
     epochs, plain = [check["epoch"] for check in checks], manifest.settings["plain"]
@@ -31,7 +33,11 @@ def training_section(subject: Subject) -> Section:
         axes = new_axes("latent dimension, by use", "nats")
         axes.bar(np.arange(1, len(nats) + 1), nats, color=BLUE)
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        pictures.append(chart(axes, f"{checks[-1]['active_dimensions']} of the {len(nats)} latent dimensions are in use.", "third"))
+        pictures.append(
+            chart(axes, f"{checks[-1]['active_dimensions']} of the {len(nats)} latent dimensions are in use.", "third")
+        )
     if not subject.is_image and manifest.settings["score"] == "auto":
-        text += " Half of the training rows are corrupted on purpose, so their loss is above that of the validation rows."
+        text += (
+            " Half of the training rows are corrupted on purpose, so their loss is above that of the validation rows."
+        )
     return Section("Training", text, pictures)

@@ -58,7 +58,9 @@ class Gate:
     def trace_of(self, context: Any) -> str | None:
         return header(context, "traceparent") if self.handler.tracer else None
 
-    def unary(self, method: str, kind: type[M], answer: Callable[[M, int, Any], Awaitable[bytes]], is_probe: bool = False) -> Any:
+    def unary(
+        self, method: str, kind: type[M], answer: Callable[[M, int, Any], Awaitable[bytes]], is_probe: bool = False
+    ) -> Any:
         """`answer` takes the message, its size and the call's context."""
 
         async def call(data: bytes, context: Any) -> bytes | None:

@@ -39,7 +39,11 @@ class GrpcServer:
     async def start(self, host: str, port: int, tls: Certificates | None) -> int:
         address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         try:
-            bound = self._server.add_secure_port(address, tls.for_grpc()) if tls else self._server.add_insecure_port(address)
+            bound = (
+                self._server.add_secure_port(address, tls.for_grpc())
+                if tls
+                else self._server.add_insecure_port(address)
+            )
         except RuntimeError:
             raise InvalidInput(f"gRPC can't listen on {address}: the port is in use, or not allowed") from None
         await self._server.start()

@@ -44,7 +44,9 @@ class Exchange:
     """One request, and the way that it wants its answer."""
 
     def __init__(self, body: bytes, json_length: str | None) -> None:
-        if json_length is not None and not (json_length.isascii() and json_length.isdecimal() and len(json_length) < 10):
+        if json_length is not None and not (
+            json_length.isascii() and json_length.isdecimal() and len(json_length) < 10
+        ):
             raise InvalidInput(f"{JSON_LENGTH} must be a number of bytes")
         split = len(body) if json_length is None else int(json_length)
         self._binary = memoryview(body)[split:]
@@ -53,7 +55,9 @@ class Exchange:
             self._request = msgspec.convert(json.loads(body[:split]), _Request)
             (self._request.id or "").encode()
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            reason = error if isinstance(error, json.JSONDecodeError | msgspec.ValidationError) else "it can't be parsed"
+            reason = (
+                error if isinstance(error, json.JSONDecodeError | msgspec.ValidationError) else "it can't be parsed"
+            )
             raise InvalidInput(f"the body is not a valid inference request: {reason}") from None
         self._parameters = self._request.parameters or {}
         self.operation = protocol.operation_of(self._parameters)

@@ -39,7 +39,9 @@ Route = Callable[[web.Request], Awaitable[web.Response]]
 
 
 def _json(body: Any, status: int = 200) -> web.Response:
-    return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json", headers=_HEADERS.get(status))
+    return web.Response(
+        body=msgspec.json.encode(body), status=status, content_type="application/json", headers=_HEADERS.get(status)
+    )
 
 
 def _probe(name: str, holds: Callable[[web.Request], bool]) -> Route:
@@ -65,19 +67,28 @@ class HttpServer:
         for model in () if admin_only else ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
             app.router.add_post(f"{model}/infer", self._guarded(self._infer))
             app.router.add_get(f"{model}/ready", _probe("ready", lambda request: handler.serves(*_named(request))))
-            app.router.add_get(f"{model}/config", self._describing(lambda model: {"name": model.name, "max_batch_size": MOST_CALL_ROWS}))
+            app.router.add_get(
+                f"{model}/config",
+                self._describing(lambda model: {"name": model.name, "max_batch_size": MOST_CALL_ROWS}),
+            )
             app.router.add_get(model, self._describing(lambda model: protocol.model_metadata(model.info())))
         if not admin_only:
             app.router.add_get("/v2", self._guarded(self._server_metadata))
         # Cancelling the handler of a caller that left drops its queued work.
-        self._runner = web.AppRunner(app, access_log=None, logger=_SILENT, handler_cancellation=True, shutdown_timeout=SHUTDOWN_GRACE)
+        self._runner = web.AppRunner(
+            app, access_log=None, logger=_SILENT, handler_cancellation=True, shutdown_timeout=SHUTDOWN_GRACE
+        )
 
     async def start(self, host: str, port: int, tls: Certificates | None) -> int:
         await self._runner.setup()
         try:
-            await web.TCPSite(self._runner, host, port, ssl_context=tls.for_http() if tls else None, backlog=1024).start()
+            await web.TCPSite(
+                self._runner, host, port, ssl_context=tls.for_http() if tls else None, backlog=1024
+            ).start()
         except OSError:
-            raise errors.InvalidInput(f"HTTP can't listen on {host}:{port}: the port is in use, or not allowed") from None
+            raise errors.InvalidInput(
+                f"HTTP can't listen on {host}:{port}: the port is in use, or not allowed"
+            ) from None
         return int(self._runner.addresses[0][1])
 
     async def stop(self) -> None:
@@ -106,7 +117,9 @@ class HttpServer:
     def _describing(self, describe: Callable[[Model], Any]) -> Route:
         async def answer(request: web.Request) -> web.Response:
             envelope = Envelope("get_model", *_named(request))
-            return _json(await self._handler.handle(envelope, lambda _: operations.info(), lambda model, _: describe(model)))
+            return _json(
+                await self._handler.handle(envelope, lambda _: operations.info(), lambda model, _: describe(model))
+            )
 
         return self._guarded(answer)
 
@@ -114,7 +127,9 @@ class HttpServer:
         with self._handler.counting_refusals("infer"):
             body = await _body_of(request)
             # A byte of JSON costs many times what a byte of a tensor does.
-            cost = len(body) if JSON_LENGTH in request.headers else min(16 * len(body), MAX_MESSAGE_BYTES // 8 + len(body))
+            cost = (
+                len(body) if JSON_LENGTH in request.headers else min(16 * len(body), MAX_MESSAGE_BYTES // 8 + len(body))
+            )
             exchange = await self._handler.convert(cost, Exchange, body, request.headers.get(JSON_LENGTH))
         envelope = Envelope(exchange.operation, *_named(request), cost, trace=request.headers.get("traceparent"))
         text, binary = await self._handler.handle(envelope, exchange.read, exchange.write)

@@ -56,7 +56,9 @@ class InferenceService:
     def _describing(self, describe: Callable[[Model], Any]) -> Any:
         async def answer(request: pb.ModelRequest, size: int, context: Any) -> bytes:
             envelope = Envelope("get_model", request.name, request.version)
-            message = await self._handler.handle(envelope, lambda _: operations.info(), lambda model, _: describe(model))
+            message = await self._handler.handle(
+                envelope, lambda _: operations.info(), lambda model, _: describe(model)
+            )
             return bytes(message.SerializeToString())
 
         return self._gate.unary("get_model", pb.ModelRequest, answer)
@@ -80,7 +82,9 @@ class InferenceService:
     async def _infer(
         self, request: pb.InferRequest, size: int, deadline: float, context: Any, response: pb.InferResponse, outer: Any
     ) -> bytes:
-        parameters = {name: _value_of(parameter) for name, parameter in request.parameters.items()} if request.parameters else {}
+        parameters = (
+            {name: _value_of(parameter) for name, parameter in request.parameters.items()} if request.parameters else {}
+        )
         operation = self._gate.counted("infer", protocol.operation_of, parameters) if parameters else "score"
 
         def read(model: Model) -> Call[Any]:
@@ -113,7 +117,10 @@ def _inputs_of(request: pb.InferRequest) -> list[tuple[str, Array]]:
         return [(tensor.name, _typed_contents(tensor)) for tensor in tensors]
     if len(raw) != len(tensors):
         raise InvalidInput(f"there are {len(tensors)} inputs, but {len(raw)} raw contents")
-    return [(tensor.name, protocol.from_raw(data, tensor.datatype, tensor.shape[:])) for tensor, data in zip(tensors, raw, strict=True)]
+    return [
+        (tensor.name, protocol.from_raw(data, tensor.datatype, tensor.shape[:]))
+        for tensor, data in zip(tensors, raw, strict=True)
+    ]
 
 
 def _typed_contents(tensor: pb.InferTensor) -> Array:

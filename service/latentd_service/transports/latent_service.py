@@ -28,7 +28,9 @@ class LatentService:
         self._gate = gate
         self._handler = gate.handler
         methods = {
-            name: gate.unary(method, getattr(pb, f"{name}Request"), partial(self._unary, method, getattr(pb, f"{name}Response")))
+            name: gate.unary(
+                method, getattr(pb, f"{name}Request"), partial(self._unary, method, getattr(pb, f"{name}Response"))
+            )
             for method, name in RPC_NAMES.items()
         }
         methods["Stream"] = streams.handler(self._take, joins_answers=True)
@@ -55,7 +57,9 @@ class LatentService:
                 raise InvalidInput("the item holds no request")
             deadline = arrived + item.timeout if item.timeout > 0 else math.inf
             envelope = Envelope(method, "", "", size, deadline, min(item.calls or 1, _MOST_MERGED_CALLS), trace)
-            return await self._answer(envelope, getattr(item, method), getattr(message.answers.add(id=item.id), method), message)
+            return await self._answer(
+                envelope, getattr(item, method), getattr(message.answers.add(id=item.id), method), message
+            )
         except Error as error:
             message = pb.StreamResponse()
             write_failure(message.answers.add(id=item.id).failure, error)

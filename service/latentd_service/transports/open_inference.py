@@ -22,7 +22,11 @@ from latentd.values import listing
 from latentd.wire.rows import DTYPES, array_from_bytes, shaped
 from latentd_service.settings import MOST_CALL_VALUES
 
-SERVER_METADATA = {"name": "latentd", "version": latentd.__version__, "extensions": ["binary_tensor_data"]}
+SERVER_METADATA: dict[str, Any] = {
+    "name": "latentd",
+    "version": latentd.__version__,
+    "extensions": ["binary_tensor_data"],
+}
 BYTES = "BYTES"
 _NUMPY_NAMES = {name.upper().replace("FLOAT", "FP"): name for name in DTYPES}
 _DATATYPES = {DTYPES[name]: datatype for datatype, name in _NUMPY_NAMES.items()}
@@ -60,7 +64,7 @@ def object_array(cells: Sequence[Any], shape: Sequence[int]) -> Array:
 def from_raw(data: bytes | memoryview, datatype: str, shape: Sequence[int]) -> Array:
     if datatype != BYTES:
         return array_from_bytes(data, numpy_name(datatype), shape)
-    cells, position = [], 0
+    cells, position = list[bytes](), 0
     while position + _LENGTH.size <= len(data) and len(cells) < MOST_CALL_VALUES:
         start = position + _LENGTH.size
         position = start + _LENGTH.unpack_from(data, position)[0]
@@ -141,7 +145,9 @@ def _all_outputs(result: Result) -> dict[str, Array]:
     if isinstance(result, Scores):
         outputs = {name: getattr(result, name) for name in ("score", "p_value", "anomaly", "reconstruction_error")}
         if result.causes is not None:
-            outputs["causes"] = _texts([msgspec.json.encode([cause._asdict() for cause in row]).decode() for row in result.causes])
+            outputs["causes"] = _texts(
+                [msgspec.json.encode([cause._asdict() for cause in row]).decode() for row in result.causes]
+            )
         if result.heatmap is not None:
             outputs["heatmap"] = result.heatmap
         if result.error is not None:
@@ -174,4 +180,10 @@ def model_metadata(info: ModelInfo) -> dict[str, Any]:
         inputs = [tensor("rows", _DATATYPES[DTYPES[info.dtype]], *info.shape)]
     kinds = {"score": "FP32", "p_value": "FP64", "anomaly": "BOOL", "reconstruction_error": "FP32"}
     outputs = [tensor(name, datatype) for name, datatype in kinds.items()]
-    return {"name": info.name, "versions": [info.model_version], "platform": "latentd", "inputs": inputs, "outputs": outputs}
+    return {
+        "name": info.name,
+        "versions": [info.model_version],
+        "platform": "latentd",
+        "inputs": inputs,
+        "outputs": outputs,
+    }

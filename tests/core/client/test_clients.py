@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from support import Server, correlated, eventually, free_port, pumps
 
 import latentd
 from latentd.client import connection, stream
+from support import Server, correlated, eventually, free_port, pumps
 
 
 def test_concurrent_calls_are_merged_and_each_gets_its_own_rows(server, array_model):
@@ -24,7 +24,9 @@ def test_concurrent_calls_are_merged_and_each_gets_its_own_rows(server, array_mo
 
     results = asyncio.run(call_all())
     assert [len(result) for result in results] == sizes.tolist()
-    np.testing.assert_allclose(np.concatenate([r.score for r in results]), array_model.score(rows[: sizes.sum()]).score, rtol=1e-5)
+    np.testing.assert_allclose(
+        np.concatenate([r.score for r in results]), array_model.score(rows[: sizes.sum()]).score, rtol=1e-5
+    )
     assert server.metric("batch_rows_count", model="array") - before[0] < 100
     assert server.metric("requests_total", model="array", code="OK") - before[1] == 1000
 
@@ -54,7 +56,9 @@ def test_threads_share_one_client(server, image_model, images):
 def test_a_call_past_the_message_limit_is_split_and_errors_keep_their_row(server, array_model):
     rows = np.tile(correlated(1000, seed=2), (900, 1))
     with server.client("array") as client:
-        np.testing.assert_allclose(client.encode(rows).mean[-1000:], array_model.encode(rows[:1000]).mean, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(
+            client.encode(rows).mean[-1000:], array_model.encode(rows[:1000]).mean, rtol=1e-4, atol=1e-5
+        )
         rows[20_001, 3] = np.inf
         with pytest.raises(latentd.InvalidInput) as raised:
             client.score(rows)

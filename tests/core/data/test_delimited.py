@@ -2,12 +2,12 @@ import gzip
 
 import numpy as np
 import pytest
-from support import read_rows
 
 from latentd import InvalidInput
 from latentd.data.blocks import Wanted
 from latentd.data.reading import read_blocks
 from latentd.data.sources import find_sources
+from support import read_rows
 
 CLEAN = "site,load,count\nCafé,1.5,1200\nnorth,-2.25,7\nsouth,,31\n"
 SEMICOLONS = "site;load;count\nCafé;1,5;1200\nnorth;-2,25;7\nsouth;;31\n"
@@ -90,7 +90,7 @@ def test_an_ambiguous_number_is_refused_until_the_mark_is_named(tmp_path):
         ("", "empty"),
         (CLEAN + "west,1\n", r"row 3 .*2 cells"),
         ('a,b,c,d\n1,2,3,"x\n4,5,6,y\n7,8,9,z\n', "never closed"),
-        ("a,b\nПривет мир,1\n".encode("cp1251"), "UTF-8"),
+        ("a,b\n日本語です,1\n".encode("cp932"), "UTF-8"),
     ],
 )
 def test_broken_files_are_refused_with_the_cause(tmp_path, content, words):

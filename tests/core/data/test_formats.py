@@ -8,13 +8,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import pumps, read_rows
 
 from latentd import InvalidInput
 from latentd.data.blocks import Wanted
 from latentd.data.reading import read_blocks, spans
 from latentd.data.sources import find_sources
 from latentd.data.writing import write_arrays, write_tables
+from support import pumps, read_rows
 
 WRITERS = {
     "csv": lambda frame, path: frame.to_csv(path),
@@ -80,7 +80,9 @@ def test_pickles_and_cut_arrays_are_refused(tmp_path):
 
 
 def test_the_labels_beside_an_idx_file_are_found(tmp_path):
-    (tmp_path / "x-images-idx3-ubyte.gz").write_bytes(gzip.compress(struct.pack(">4I", 0x803, 2, 4, 4) + bytes(range(32))))
+    (tmp_path / "x-images-idx3-ubyte.gz").write_bytes(
+        gzip.compress(struct.pack(">4I", 0x803, 2, 4, 4) + bytes(range(32)))
+    )
     (tmp_path / "x-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 2) + bytes([7, 9]))
     (source,) = find_sources([str(tmp_path)])
     (block,) = read_blocks(source, Wanted())

@@ -6,11 +6,11 @@ import numpy as np
 import png
 import pytest
 from PIL import Image
-from support import shared
 
 from latentd import InvalidInput
 from latentd.data.images import decode_image, upright_shape
 from latentd.packing import pack
+from support import shared
 
 
 def encoded(image, kind, **options):
@@ -44,7 +44,15 @@ def test_all_eight_orientations_come_out_upright():
 
 @pytest.mark.parametrize(
     ("mode", "kind"),
-    [("RGB", "BMP"), ("RGB", "WEBP"), ("CMYK", "JPEG"), ("CMYK", "TIFF"), ("P", "PNG"), ("RGBA", "TIFF"), ("LA", "PNG")],
+    [
+        ("RGB", "BMP"),
+        ("RGB", "WEBP"),
+        ("CMYK", "JPEG"),
+        ("CMYK", "TIFF"),
+        ("P", "PNG"),
+        ("RGBA", "TIFF"),
+        ("LA", "PNG"),
+    ],
 )
 def test_modes_and_formats_give_the_same_pixels(mode, kind):
     content = encoded(Image.new("RGB", (30, 20), (102, 102, 102)).convert(mode), kind)

@@ -8,11 +8,17 @@ from latentd.runtime.calibration import PValues, fit_calibration
 from latentd.runtime.evaluation import evaluate
 
 
-@pytest.mark.parametrize(("rows", "least", "most"), [(2000, 0.008, 0.012), (200, 0.007, 0.013), (20, 0.002, 0.02), (6, 0.001, 0.025)])
-@pytest.mark.parametrize("draw", [lambda random, n: random.chisquare(5, n), lambda random, n: random.lognormal(0, 0.5, n)])
+@pytest.mark.parametrize(
+    ("rows", "least", "most"), [(2000, 0.008, 0.012), (200, 0.007, 0.013), (20, 0.002, 0.02), (6, 0.001, 0.025)]
+)
+@pytest.mark.parametrize(
+    "draw", [lambda random, n: random.chisquare(5, n), lambda random, n: random.lognormal(0, 0.5, n)]
+)
 def test_about_one_percent_of_new_scores_are_flagged(rows, least, most, draw):
     random = np.random.default_rng(0)
-    rates = [(PValues(fit_calibration(draw(random, rows), 0.01))(draw(random, 5000)) <= 0.01).mean() for _ in range(150)]
+    rates = [
+        (PValues(fit_calibration(draw(random, rows), 0.01))(draw(random, 5000)) <= 0.01).mean() for _ in range(150)
+    ]
     assert least < np.mean(rates) < most
 
 
@@ -40,4 +46,7 @@ def test_evaluation_agrees_with_scikit_learn_on_tied_scores():
     figures = evaluate(scores, scores > 1, is_anomaly)
     assert figures.auroc == pytest.approx(roc_auc_score(is_anomaly, scores))
     assert figures.average_precision == pytest.approx(average_precision_score(is_anomaly, scores))
-    assert (figures.recall, figures.false_alarm_rate) == ((scores[is_anomaly] > 1).mean(), (scores[~is_anomaly] > 1).mean())
+    assert (figures.recall, figures.false_alarm_rate) == (
+        (scores[is_anomaly] > 1).mean(),
+        (scores[~is_anomaly] > 1).mean(),
+    )

@@ -35,7 +35,13 @@ def test_the_version_follows_the_content_and_not_the_name_or_history(copy, array
         (lambda folder: (folder / "model.json").unlink(), latentd.ModelNotFound, "model.json"),
         (lambda folder: edit_manifest(folder, format=99), latentd.Unsupported, "upgrade"),
         (lambda folder: edit_manifest(folder, files={"../other": "0"}), latentd.InvalidInput, "not a valid"),
-        (lambda folder: (folder / "scorer.onnx").rename(folder.parent / "x") and (folder / "scorer.onnx").symlink_to("../x"), latentd.InvalidInput, "leads out"),
+        (
+            lambda folder: (
+                (folder / "scorer.onnx").rename(folder.parent / "x") and (folder / "scorer.onnx").symlink_to("../x")
+            ),
+            latentd.InvalidInput,
+            "leads out",
+        ),
     ],
 )
 def test_a_damaged_folder_is_refused(copy, damage, error, words):

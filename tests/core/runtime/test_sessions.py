@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from support import pumps
 
 import latentd
 from latentd import operations
 from latentd.runtime.sessions import PaddedSession, require_cuda
+from support import pumps
 
 
 def has_cuda():
@@ -28,7 +28,9 @@ def test_padded_and_bound_batches_give_the_plain_results(table_model, image_mode
         padded = PaddedSession(model.files.graphs[work.stage.file], 2, "cpu")
         first = padded.run(work.stage.outputs, work.inputs)
         padded.run(work.stage.outputs, [array[::-1] for array in work.inputs])  # must not change `first`
-        for got, wanted in zip(first, model.graphs.session(work.stage.file).run(work.stage.outputs, work.inputs), strict=True):
+        for got, wanted in zip(
+            first, model.graphs.session(work.stage.file).run(work.stage.outputs, work.inputs), strict=True
+        ):
             np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
 
 

@@ -12,7 +12,8 @@ from latentd.rows import Array
 MOST_CATEGORIES = 10_000
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
-    rf"([a-z]{{3,9}},? )?(\d{{1,4}}([-/.])\d{{1,2}}\3\d{{1,4}}([ t,]|$)|\d{{1,2}}:\d\d|(19|20)\d\d[-/]\d\d$|\d{{8}}t\d{{4}}"
+    rf"([a-z]{{3,9}},? )?(\d{{1,4}}([-/.])\d{{1,2}}\3\d{{1,4}}([ t,]|$)"
+    rf"|\d{{1,2}}:\d\d|(19|20)\d\d[-/]\d\d$|\d{{8}}t\d{{4}}"
     rf"|\d{{1,4}}(st|nd|rd|th|\.)?[- /]?{_MONTH}[- /,]*\d|{_MONTH}[- /]\d)"
 )
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "guid", "key", "serial"}
@@ -47,17 +48,29 @@ def reason_to_leave_out_numbers(name: str, values: Array) -> str | None:
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     low, high, steps = values.min(), values.max(), np.diff(values)
     whole = bool((values == values.round()).all())
-    ordered = max((steps > 0).sum(), (steps < 0).sum()) >= 0.98 * np.count_nonzero(steps) and distinct >= _FEWEST_TO_JUDGE
+    ordered = (
+        max((steps > 0).sum(), (steps < 0).sum()) >= 0.98 * np.count_nonzero(steps) and distinct >= _FEWEST_TO_JUDGE
+    )
     unique = distinct == count
     timely = not _TIME_WORDS.isdisjoint(words)
-    if whole and low >= 19000101 and high <= 21001231 and (values % 100 <= 31).all() and (values // 100 % 100 <= 12).all():
+    if (
+        whole
+        and low >= 19000101
+        and high <= 21001231
+        and (values % 100 <= 31).all()
+        and (values // 100 % 100 <= 12).all()
+    ):
         return "a date or time"
     if any(start < low and high < end for start, end in _UNIX_TIMES):
         if ordered or timely or words[-1:] == ["at"]:
             return "a date or time"
     elif timely and ordered and (len(words) == 1 or "time" not in words or unique):
         return "a date or time"
-    if whole and not _IDENTIFIER_WORDS.isdisjoint(words[-1:] + words[:1]) and (unique or distinct > max(20, count / 20)):
+    if (
+        whole
+        and not _IDENTIFIER_WORDS.isdisjoint(words[-1:] + words[:1])
+        and (unique or distinct > max(20, count / 20))
+    ):
         return "an identifier"
     step = np.median(steps)
     evenly = step != 0 and np.isclose(steps, step, rtol=1e-3, atol=0).mean() > 0.5

@@ -14,11 +14,10 @@ from latentd.data.reading import read_blocks
 from latentd.errors import InvalidInput
 from latentd.packing import pack
 from latentd.pipeline import ordered_map
-from latentd.rows import Array, Table
+from latentd.rows import Array
 from latentd.runtime.images import ImageCodec
 from latentd.runtime.schema import CategoryColumn, ImageSchema, Schema, TableSchema
 from latentd.runtime.tables import TableCodec
-from latentd.values import require_name
 from latentd_training.data import image_schema
 from latentd_training.data.examples import Examples, collect
 from latentd_training.data.table_schema import infer_schema
@@ -44,7 +43,9 @@ def load_dataset(data: Any, settings: Settings, earlier: Schema | None) -> Datas
     with first.placing_errors():
         has_images = image_schema.holds_images(first.rows)
         if earlier and has_images != isinstance(earlier, ImageSchema):
-            raise InvalidInput(f"the earlier model was trained on {'a table' if has_images else 'images'}, and this is not that")
+            raise InvalidInput(
+                f"the earlier model was trained on {'a table' if has_images else 'images'}, and this is not that"
+            )
         for name in settings.ignore if not earlier else ():
             first.column(name)  # a mistyped name would let the real column in
     if has_images:
@@ -67,7 +68,9 @@ def _reader_of(data: Any, settings: Settings, earlier: Schema | None) -> Callabl
 
 def _table(blocks: Iterator[Block], unnamed: bool, settings: Settings, earlier: TableSchema | None) -> Dataset:
     if settings.arch not in ("auto", "mlp") or settings.image_size or settings.backbone:
-        raise InvalidInput("--arch conv, --arch features, --backbone and --image-size are for images, and this is a table")
+        raise InvalidInput(
+            "--arch conv, --arch features, --backbone and --image-size are for images, and this is a table"
+        )
     examples = collect(blocks, settings, remembered=earlier is not None)
     try:
         schema = infer_schema(examples.rows, unnamed, settings, earlier)

@@ -40,7 +40,9 @@ class Examples:
     def place(self, error: InvalidInput) -> InvalidInput:
         """An error about one of these rows, with its file and its number there."""
         source, row = self._origins[error.row or 0].tolist()
-        return InvalidInput(error.problem, None if error.row is None else row, error.column, self._sources[source] or None)
+        return InvalidInput(
+            error.problem, None if error.row is None else row, error.column, self._sources[source] or None
+        )
 
 
 @dataclass(order=True)
@@ -69,7 +71,9 @@ def collect(blocks: Iterable[Block], settings: Settings, remembered: bool, most_
         for indexes in (chosen[start : start + step] for start in range(0, len(chosen), step)):
             priority, read = generator.random(), read + len(indexes)
             if held + len(indexes) <= cap or priority > kept[0].priority:
-                facts = np.stack([np.full(len(indexes), source), block.first_row + indexes, label[indexes], weight[indexes]], 1)
+                facts = np.stack(
+                    [np.full(len(indexes), source), block.first_row + indexes, label[indexes], weight[indexes]], 1
+                )
                 heapq.heappush(kept, _Chunk(priority, read, take(rows, indexes), facts))
                 held += len(indexes)
             while held > cap:

@@ -40,7 +40,9 @@ def survey(blocks: Iterable[Block]) -> ImageSchema:
         rows = block.rows
         if isinstance(rows, np.ndarray):
             eight_bit = rows.dtype.kind in "iu" and rows.dtype != np.uint16 and rows.min() >= 0 and rows.max() <= 255
-            return ImageSchema(*rows.shape[1:3], 3 if rows.shape[3:] == (3,) else 1, "uint8" if eight_bit else "float32")
+            return ImageSchema(
+                rows.shape[1], rows.shape[2], 3 if rows.shape[3:] == (3,) else 1, "uint8" if eight_bit else "float32"
+            )
         for row, file in enumerate(rows.files if isinstance(rows, Images) else ()):
             with block[row : row + 1].placing_errors():
                 try:
@@ -55,7 +57,9 @@ def choose_arch(found: ImageSchema, settings: Settings) -> str:
     needs_pixels = settings.conditional or settings.likelihood == "bernoulli" or found.dtype != "uint8"
     if settings.arch == "features" or settings.backbone:
         if needs_pixels:
-            raise InvalidInput("--arch features needs uint8 images, and goes with neither --conditional nor a Bernoulli likelihood")
+            raise InvalidInput(
+                "--arch features needs uint8 images, and goes with neither --conditional nor a Bernoulli likelihood"
+            )
         return "features"
     if settings.arch != "auto":
         return settings.arch
@@ -66,14 +70,18 @@ def choose_arch(found: ImageSchema, settings: Settings) -> str:
     return "conv"
 
 
-def at_model_size(found: ImageSchema, asked: tuple[int, int] | None, side: int | None = None, multiple: int = 1) -> ImageSchema:
+def at_model_size(
+    found: ImageSchema, asked: tuple[int, int] | None, side: int | None = None, multiple: int = 1
+) -> ImageSchema:
     """With `side`, as many pixels as a square of that side has. Without, large files shrink and arrays stay."""
     height, width = asked or (found.height, found.width)
     scale = 1.0
     if asked is None and (side or found.resizes):
         scale = (side or _PIXEL_MODEL_SIDE) / math.sqrt(height * width)
         scale = scale if side else min(scale, 1)
-    height, width = (max(_SMALLEST_SIDE // multiple, 1, round(length * scale / multiple)) * multiple for length in (height, width))
+    height, width = (
+        max(_SMALLEST_SIDE // multiple, 1, round(length * scale / multiple)) * multiple for length in (height, width)
+    )
     resizes = found.resizes or (height, width) != (found.height, found.width)
     if resizes and found.dtype != "uint8":
         raise InvalidInput("--image-size resizes uint8 images only")

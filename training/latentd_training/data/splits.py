@@ -25,7 +25,9 @@ class Split(NamedTuple):
     calibration: Array
 
 
-def split(count: int, labels: Array, generator: np.random.Generator, calibration_share: float = _CALIBRATION_SHARE) -> Split:
+def split(
+    count: int, labels: Array, generator: np.random.Generator, calibration_share: float = _CALIBRATION_SHARE
+) -> Split:
     """Held-out rows come in contiguous blocks. In a log, neighbours are near-duplicates, so a random
     hold-out would look more like the training rows than new rows do."""
     if count < FEWEST_EXAMPLES:
@@ -43,7 +45,9 @@ def _hold_out(rows: Array, held: int, blocks: int, generator: np.random.Generato
     """One block from each of several equal stretches, so that the whole of the data is represented."""
     blocks = int(np.clip(held // _SHORTEST_BLOCK, 2, blocks))
     is_held = np.zeros(len(rows), bool)
-    for stretch, block in zip(np.array_split(np.arange(len(rows)), blocks), np.array_split(np.arange(held), blocks), strict=True):
+    for stretch, block in zip(
+        np.array_split(np.arange(len(rows)), blocks), np.array_split(np.arange(held), blocks), strict=True
+    ):
         start = generator.integers(len(stretch) - len(block) + 1)
         is_held[stretch[start : start + len(block)]] = True
     return rows[~is_held], rows[is_held]

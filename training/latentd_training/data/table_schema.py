@@ -32,10 +32,16 @@ class _Numbers:
 def infer_schema(rows: Rows, unnamed: bool, settings: Settings, earlier: TableSchema | None) -> TableSchema:
     """With an earlier schema, its columns keep their kinds, and only their ranges and categories are new."""
     is_array = isinstance(rows, np.ndarray)
-    columns = _by_position(rows) if isinstance(rows, np.ndarray) else dict(rows.columns if isinstance(rows, Table) else {})
+    columns = (
+        _by_position(rows) if isinstance(rows, np.ndarray) else dict(rows.columns if isinstance(rows, Table) else {})
+    )
     shape = list(rows.shape[1:]) if isinstance(rows, np.ndarray) else [len(columns)] if unnamed else None
     left_out = dict(earlier.left_out) if earlier else {}
-    for names, reason in (([settings.label_column], "the label"), ([settings.weight_column], "the weight"), (settings.ignore, "ignored")):
+    for names, reason in (
+        ([settings.label_column], "the label"),
+        ([settings.weight_column], "the weight"),
+        (settings.ignore, "ignored"),
+    ):
         for name in filter(None, names):
             left_out[match_name(name, columns) or name] = reason
             columns.pop(match_name(name, columns) or name, None)
@@ -53,7 +59,9 @@ def infer_schema(rows: Rows, unnamed: bool, settings: Settings, earlier: TableSc
             found[name] = reading
             left_out.pop(name, None)
     if not found:
-        raise InvalidInput(f"no column is left to learn from: {listing([f'{n} ({why})' for n, why in left_out.items()])}")
+        raise InvalidInput(
+            f"no column is left to learn from: {listing([f'{n} ({why})' for n, why in left_out.items()])}"
+        )
     if any(isinstance(column, CategoryColumn) and column.holds == "text" for column in found.values()):
         shape = None
     return TableSchema(_with_specials(found, earlier), shape, settings.missing, left_out)
@@ -67,12 +75,17 @@ def _by_position(array: Array) -> dict[str, Column]:
 
 def _forced_kinds(columns: dict[str, Column], settings: Settings, earlier: TableSchema | None) -> dict[str, str]:
     ignored = set(map(name_key, settings.ignore))
-    asked = [(column.name, "number" if isinstance(column, NumberColumn) else "category") for column in (earlier.columns if earlier else ())]
+    asked = [
+        (column.name, "number" if isinstance(column, NumberColumn) else "category")
+        for column in (earlier.columns if earlier else ())
+    ]
     asked += [(name, "category") for name in settings.categorical] + [(name, "number") for name in settings.numeric]
     return {require_name(name, columns): kind for name, kind in asked if name_key(name) not in ignored}
 
 
-def _read(name: str, column: Column, kind: str | None, markers: set[str], named: bool) -> _Numbers | CategoryColumn | str:
+def _read(
+    name: str, column: Column, kind: str | None, markers: set[str], named: bool
+) -> _Numbers | CategoryColumn | str:
     """The column's numbers, its categories, or the reason to leave it out."""
     unit, cells = "", None
     if isinstance(column, Cells) and column.codes is None and set(map(type, column.values)) <= {float, int, type(None)}:
@@ -106,7 +119,11 @@ def _read(name: str, column: Column, kind: str | None, markers: set[str], named:
 def _without(cells: Distinct, markers: set[str]) -> Distinct:
     if markers.isdisjoint(cells.keys):
         return cells
-    return distinct(Cells([None if key in markers else text for key, text in zip(cells.keys, cells.texts, strict=True)], cells.codes))
+    return distinct(
+        Cells(
+            [None if key in markers else text for key, text in zip(cells.keys, cells.texts, strict=True)], cells.codes
+        )
+    )
 
 
 def _common_unit(cells: Distinct) -> str:
@@ -153,7 +170,9 @@ def _category_column(name: str, cells: Distinct) -> CategoryColumn:
 
 
 def _with_specials(found: dict[str, _Numbers | CategoryColumn], earlier: TableSchema | None) -> list[ColumnSchema]:
-    present = {name: column.values[~np.isnan(column.values)] for name, column in found.items() if isinstance(column, _Numbers)}
+    present = {
+        name: column.values[~np.isnan(column.values)] for name, column in found.items() if isinstance(column, _Numbers)
+    }
     for name, values in present.items():
         if not len(values):
             raise InvalidInput("it holds nothing but NaN", column=name)

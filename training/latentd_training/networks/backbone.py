@@ -63,10 +63,14 @@ def load_backbone(name: str | None) -> Backbone:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        network = transformers.AutoModel.from_pretrained(name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
+        network = transformers.AutoModel.from_pretrained(
+            name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
+        )
     except (OSError, ValueError, ImportError) as error:
         reason = str(error).strip().partition("\n")[0]
-        raise InvalidInput(f"the backbone {name} can't be loaded. Give a folder as --backbone, or use --arch conv. {reason}") from None
+        raise InvalidInput(
+            f"the backbone {name} can't be loaded. Give a folder as --backbone, or use --arch conv. {reason}"
+        ) from None
     try:
         scaling = ImageProcessingMixin.get_image_processor_dict(name)[0]
     except OSError:
@@ -75,5 +79,7 @@ def load_backbone(name: str | None) -> Backbone:
     try:
         backbone(torch.zeros(1, 3, 4 * backbone.stride, 4 * backbone.stride))
     except (RuntimeError, ValueError, TypeError, KeyError, AttributeError, IndexError):
-        raise InvalidInput(f"{name} is not a vision transformer or a convolutional network that gives patch features") from None
+        raise InvalidInput(
+            f"{name} is not a vision transformer or a convolutional network that gives patch features"
+        ) from None
     return backbone

@@ -29,4 +29,6 @@ class Mlp(Network):
         self._trunk_width = hidden[0]
 
     def grid_head(self, channels: int, rows: int, columns: int) -> nn.Module:
-        return nn.Sequential(nn.Linear(self._trunk_width, channels * rows * columns), Reshape((channels, rows, columns)))
+        return nn.Sequential(
+            nn.Linear(self._trunk_width, channels * rows * columns), Reshape((channels, rows, columns))
+        )

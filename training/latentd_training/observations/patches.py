@@ -35,7 +35,9 @@ class Patches(Observation):
         self._has_scale = False
 
     def _described(self, rows: Tensor) -> Tensor:
-        images = (rows.reshape(-1, *self._image_shape) if self._image_shape[0] == 1 else rows.permute(0, 3, 1, 2)).float()
+        images = (
+            rows.reshape(-1, *self._image_shape) if self._image_shape[0] == 1 else rows.permute(0, 3, 1, 2)
+        ).float()
         # Exposure varies from shot to shot, and is no defect.
         gain = self._brightness / images.flatten(1).mean(1).clamp(min=1)
         features: Tensor = self.backbone(images * gain.reshape(-1, 1, 1, 1))

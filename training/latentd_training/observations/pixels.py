@@ -62,7 +62,9 @@ class Pixels(Observation):
     def attach(self, network: Network) -> None:
         _, height, width = self.shape
         self.edges = Edges(network.cell, height, width)
-        self.edge_head = network.grid_head(_DIRECTIONS, math.ceil(height / network.cell), math.ceil(width / network.cell))
+        self.edge_head = network.grid_head(
+            _DIRECTIONS, math.ceil(height / network.cell), math.ceil(width / network.cell)
+        )
         self.edge_likelihood = SharedGaussian(bounded=False)
 
     def features(self, rows: Tensor) -> Tensor:

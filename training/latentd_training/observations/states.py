@@ -59,7 +59,9 @@ class States(nn.Module):
         self._most = max(map(len, groups), default=0) + 1
         choices, start = torch.full((len(groups), self._most), len(slots) + 1), 0
         for number, group in enumerate(groups):
-            choices[number, : len(group) + 1] = torch.tensor([*range(start, start + len(group)), len(slots) + (not holds_numbers[number])])
+            choices[number, : len(group) + 1] = torch.tensor(
+                [*range(start, start + len(group)), len(slots) + (not holds_numbers[number])]
+            )
             start += len(group)
         spans = [slot.high - slot.low + 1 if slot.value == slot.low < slot.high else 0 for slot in slots]
         for name, buffer in {
@@ -94,14 +96,20 @@ class States(nn.Module):
         """Each group's value, and whether that is "a number". `noise` is normal: a draw for each slot,
         then two for each group. Without it, or where it is all 0, the likeliest state wins."""
         logits = self.bounded(logits)
-        options = torch.cat([logits, logits[:, :1] * 0, logits[:, :1] * 0 - 1e4], 1).index_select(1, self.choices.flatten())
+        options = torch.cat([logits, logits[:, :1] * 0, logits[:, :1] * 0 - 1e4], 1).index_select(
+            1, self.choices.flatten()
+        )
         options, within = options.reshape(-1, self.groups, self._most), None
         if noise is not None:
             uniform = ((1 + torch.erf(noise * math.sqrt(0.5))) / 2).clamp(1e-7, 1 - 1e-7)
             # Gumbel noise turns the largest logit into a draw from the softmax.
             own = torch.where(self.choices < self.width, self.choices, self.width + torch.arange(self.groups)[:, None])
-            options = options - (-uniform.index_select(1, own.flatten()).log()).log().reshape(-1, self.groups, self._most)
+            options = options - (-uniform.index_select(1, own.flatten()).log()).log().reshape(
+                -1, self.groups, self._most
+            )
             within = (noise[:, -self.groups :] != 0) * uniform[:, -self.groups :]
         slot = self.choices.flatten()[options.argmax(2) + torch.arange(self.groups) * self._most]
-        value = self.values[slot] if within is None else self.values[slot] + (within * self.spans[slot]).floor().double()
+        value = (
+            self.values[slot] if within is None else self.values[slot] + (within * self.spans[slot]).floor().double()
+        )
         return value, slot == self.width

@@ -82,8 +82,13 @@ class Table(Observation):
         self.corruption: Corruption | None = None
 
         sample = rows[:: max(1, len(rows) // 100_000)].numpy().T
-        scales = [(0.0, 1.0) if bernoulli else _centre_and_spread(sample[index], column) for index, column in numbers.items()]
-        facts = [(*scale, column.low, column.high, column.deviation) for scale, column in zip(scales, numbers.values(), strict=True)]
+        scales = [
+            (0.0, 1.0) if bernoulli else _centre_and_spread(sample[index], column) for index, column in numbers.items()
+        ]
+        facts = [
+            (*scale, column.low, column.high, column.deviation)
+            for scale, column in zip(scales, numbers.values(), strict=True)
+        ]
         by_fact = torch.tensor(facts, dtype=torch.float64).reshape(-1, 5).T
         for name, values in zip(("centres", "spreads", "lows", "highs", "deviations"), by_fact, strict=True):
             self.register_buffer(name, values.clone())
@@ -113,7 +118,9 @@ class Table(Observation):
 
     def features_of(self, reading: Reading) -> Tensor:
         squashed = squash(reading.numbers) if self._squashes else reading.numbers
-        return squashed if reading.hot is None else torch.cat([squashed, reading.hot], 1) if self.numbers else reading.hot
+        return (
+            squashed if reading.hot is None else torch.cat([squashed, reading.hot], 1) if self.numbers else reading.hot
+        )
 
     def features(self, rows: Tensor) -> Tensor:
         return self.features_of(self.read(rows))
@@ -160,7 +167,9 @@ class Table(Observation):
         """Samples get the noise that clean rows leave. The likelihood's is wider, having seen corrupted ones."""
         (means, _), (numbers, hot) = self.parts(output), self.parts(features)
         counted = self.only_ordinary(torch.ones_like(numbers), hot)
-        self.noise = (((numbers - self.likelihood.mean(means)).square() * counted).sum(0) / counted.sum(0).clamp(min=1)).sqrt()
+        self.noise = (
+            ((numbers - self.likelihood.mean(means)).square() * counted).sum(0) / counted.sum(0).clamp(min=1)
+        ).sqrt()
 
     def rows(self, output: Tensor, noise: Tensor | None = None) -> Tensor:
         means, logits = self.parts(output)

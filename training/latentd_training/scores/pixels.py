@@ -31,7 +31,9 @@ class PixelScore(Score):
         pixels = self.vae.observation
         assert isinstance(pixels, Pixels) and pixels.edges is not None
         residual = pixels.predicted_edges(run.trunk) - pixels.edges(run.features)
-        edges = F.interpolate((residual * residual).mean(1, keepdim=True), scale_factor=pixels.edges.cell, mode="bilinear")
+        edges = F.interpolate(
+            (residual * residual).mean(1, keepdim=True), scale_factor=pixels.edges.cell, mode="bilinear"
+        )
         whitened = (run.posterior.mean - self.centre) @ self.whitening
         return edges[:, 0, : pixels.shape[1], : pixels.shape[2]], run.errors, (whitened * whitened).mean(1)
 

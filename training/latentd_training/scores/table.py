@@ -83,7 +83,9 @@ class WithUnknowns(Score):
         self.lowest, self.highest = lowest - 1, highest + 1
         usual = in_batches(lambda rows: score(run(self.vae, rows))[0], held_out)
         span = float(usual.max() - usual.min()) + 0.1 * float(usual.abs().median()) + 1e-6
-        self.weights = torch.tensor([_novelty(column, values) for column, values in zip(schema.columns, all_rows.T, strict=True)])
+        self.weights = torch.tensor(
+            [_novelty(column, values) for column, values in zip(schema.columns, all_rows.T, strict=True)]
+        )
         # With few held-out rows the threshold is extrapolated, and so lies further out.
         ordinary = float(usual.quantile(0.9) - usual.min())
         alarming = span * (2 + 60 / len(usual))
