@@ -86,6 +86,7 @@ def _quantised_graph(graph: bytes, rows: Array, batch_rows: int) -> bytes:
     ]
     if not heavy:
         raise Unsupported("the model has no layer that is large enough to gain from int8")
+    _keep_from_fusing_with_relu(model.graph)
     del model.graph.value_info[:]
     with tempfile.TemporaryDirectory() as folder:
         target = Path(folder, "int8.onnx")
@@ -110,6 +111,15 @@ def _quantised_graph(graph: bytes, rows: Array, batch_rows: int) -> bytes:
         return target.read_bytes()
 
 
+def _keep_from_fusing_with_relu(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime fuses a layer with the ReLU after it, and then runs it in floats. It leaves Max(x, 0) alone."""
+    for node in graph.node:
+        if node.op_type == "Relu":
+            node.op_type = "Max"
+            node.input.append(f"{node.name}/zero")
+            graph.initializer.append(onnx.numpy_helper.from_array(np.zeros((), np.float32), node.input[1]))
+
+
 def _check_drift(exact: Array, exact_files: ModelFiles, small: Array, small_files: ModelFiles) -> None:
     rate = small_files.manifest.calibration.false_alarm_rate
     alarms = [
@@ -117,7 +127,7 @@ def _check_drift(exact: Array, exact_files: ModelFiles, small: Array, small_file
         for scores, files in ((exact, exact_files), (small, small_files))
     ]
     changed, allowed = int((alarms[0] != alarms[1]).sum()), 2 + int(MOST_CHANGED_ALARMS * rate * len(exact))
-    correlation = float(np.corrcoef(np.stack([exact, small]).argsort(kind="stable").argsort())[0, 1])
+    correlation = float(np.min(np.corrcoef(np.stack([exact, small]).argsort(kind="stable").argsort())))
     summary = f"a rank correlation of {correlation:.4f} with fp32, and {changed} of {len(exact):,} alarms changed"
     if not correlation >= LEAST_RANK_CORRELATION or changed > allowed:
         raise Unsupported(

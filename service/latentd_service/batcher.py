@@ -15,6 +15,7 @@ import numpy as np
 from latentd.errors import DeadlineExceeded
 from latentd.rows import Array
 from latentd.runtime.stages import Stage
+from latentd_service.arrivals import Arrivals
 from latentd_service.metrics import ModelMetrics
 
 # A longer batch is no more efficient, and everything that arrives meanwhile waits for it.
@@ -60,8 +61,11 @@ class _Lane:
 class Batcher:
     """One for each model, with a thread of its own, so that a busy model can't starve another."""
 
-    def __init__(self, metrics: ModelMetrics, observe: Callable[[Stage, Sequence[Array]], None]) -> None:
+    def __init__(
+        self, metrics: ModelMetrics, arrivals: Arrivals, observe: Callable[[Stage, Sequence[Array]], None]
+    ) -> None:
         self._metrics = metrics
+        self._arrivals = arrivals
         self._observe = observe
         self._lanes: dict[Stage, _Lane] = {}  # only those with work, in the order of their turns
         self._thread = ThreadPoolExecutor(1, "latentd-model")
@@ -83,7 +87,10 @@ class Batcher:
         lane.tickets.append(ticket)
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._run_next)  # after whatever else has arrived
+            if ticket.rows < pace.least_batch:
+                self._arrivals.after(self._run_next)
+            else:
+                self._loop.call_soon(self._run_next)
         return ticket.future
 
     def _run_next(self) -> None:
@@ -119,8 +126,9 @@ class Batcher:
         for _ in range(len(lane.tickets)):
             ticket = lane.tickets[0]
             left = ticket.rows - ticket.taken
-            if rows >= cap or (rows and rows + left > cap >= left):
-                break  # it will fit the next batch whole
+            # A batch that already fills the cores gains nothing from being copied together with more.
+            if rows >= min(cap, 2 * lane.pace.least_batch) or (rows and rows + left > cap >= left):
+                break
             lane.tickets.popleft()
             if ticket.future.done():
                 continue

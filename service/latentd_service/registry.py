@@ -14,6 +14,7 @@ from latentd.errors import Error, InvalidInput, ModelNotFound
 from latentd.runtime.folder import MANIFEST, read_folder
 from latentd.runtime.model import Model
 from latentd.values import listing
+from latentd_service.arrivals import Arrivals
 from latentd_service.metrics import Metrics
 from latentd_service.served import Served, Warmed, warm
 from latentd_service.settings import Settings
@@ -41,6 +42,7 @@ class Registry:
         self._specs = [_parsed(spec) for spec in settings.models]
         self._tried: dict[str, tuple[object, float]] = {}
         self._last_seen: dict[str, float] = {}
+        self.arrivals = Arrivals()
         self.served: dict[str, Served] = {}
 
     def find(self, name: str) -> Served:
@@ -88,7 +90,9 @@ class Registry:
             return
         self._note(name, entry, failed=False)
         if served is None:
-            self.served[name] = Served(warmed, self._metrics.by_model[name], self._settings.max_queued_rows)
+            self.served[name] = Served(
+                warmed, self._metrics.by_model[name], self.arrivals, self._settings.max_queued_rows
+            )
         elif warmed is served.current:
             return
         else:

@@ -16,6 +16,7 @@ from latentd.runtime.model import Model
 from latentd.runtime.schema import TableSchema
 from latentd.runtime.sessions import padded_sizes
 from latentd.runtime.stages import Stage, Work
+from latentd_service.arrivals import Arrivals
 from latentd_service.batcher import Batcher, Pace
 from latentd_service.metrics import ModelMetrics
 from latentd_service.settings import MOST_ANSWER_VALUES, MOST_CALL_ROWS, MOST_CALL_VALUES, MOST_PENDING_BYTES
@@ -60,9 +61,9 @@ def _fastest(work: Work) -> float:
 class Served:
     """One model name. `current` changes on a reload; a call keeps the version that it began with."""
 
-    def __init__(self, warmed: Warmed, metrics: ModelMetrics, max_queued_rows: int | None) -> None:
+    def __init__(self, warmed: Warmed, metrics: ModelMetrics, arrivals: Arrivals, max_queued_rows: int | None) -> None:
         self.metrics = metrics
-        self.batcher = Batcher(metrics, self._count_gaps)
+        self.batcher = Batcher(metrics, arrivals, self._count_gaps)
         self._max_queued_rows = max_queued_rows
         self._held_rows = self._held_bytes = 0
         self.replace(warmed)

@@ -29,6 +29,7 @@ _OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
     # The dispatcher resends for itself, so gRPC need not keep copies.
     ("grpc.enable_retries", 0),
+    ("grpc.enable_channelz", 0),
 ]
 
 

@@ -44,7 +44,7 @@ class Stream:
         self._decided = threading.Event()
         self.retired = threading.Event()  # it takes no more calls
         self.has_abandoned = False
-        method: Any = channel.stream_stream(f"/{SERVICE}/Stream", None, pb.StreamResponse.FromString)
+        method: Any = channel.stream_stream(f"/{SERVICE}/Stream", None, self._take_answers)
         self._rpc = method(self._requests(), metadata=target.metadata)
 
     def open(self) -> grpc.RpcError | None:
@@ -106,9 +106,8 @@ class Stream:
     def _read(self) -> None:
         reason = "the server ended the stream"
         try:
-            for response in self._rpc:
-                for answer in response.answers:
-                    self._take(answer)
+            for _ in self._rpc:
+                pass
         except grpc.RpcError as error:
             reason = error.details() or error.code().name
         finally:
@@ -118,6 +117,12 @@ class Stream:
                 groups, self._unanswered = self._unanswered, {}
             self._dispatcher.resend([member for group in groups.values() for member in group.members], reason)
             self._dispatcher.settle_if_closed()
+
+    def _take_answers(self, message: bytes) -> bool:
+        """As the deserialiser, this runs on the thread that received the message, which saves a hop."""
+        for answer in pb.StreamResponse.FromString(message).answers:
+            self._take(answer)
+        return True
 
     def _take(self, answer: pb.Answer) -> None:
         with self._lock:

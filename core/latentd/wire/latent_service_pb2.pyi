@@ -250,6 +250,32 @@ class ScoreResponse(google.protobuf.message.Message):
 global___ScoreResponse = ScoreResponse
 
 @typing.final
+class PackedScores(google.protobuf.message.Message):
+    """The same bytes as those fields of ScoreResponse, for a reader or writer that holds them as arrays."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SCORE_FIELD_NUMBER: builtins.int
+    P_VALUE_FIELD_NUMBER: builtins.int
+    ANOMALY_FIELD_NUMBER: builtins.int
+    RECONSTRUCTION_ERROR_FIELD_NUMBER: builtins.int
+    score: builtins.bytes
+    p_value: builtins.bytes
+    anomaly: builtins.bytes
+    reconstruction_error: builtins.bytes
+    def __init__(
+        self,
+        *,
+        score: builtins.bytes = ...,
+        p_value: builtins.bytes = ...,
+        anomaly: builtins.bytes = ...,
+        reconstruction_error: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["anomaly", b"anomaly", "p_value", b"p_value", "reconstruction_error", b"reconstruction_error", "score", b"score"]) -> None: ...
+
+global___PackedScores = PackedScores
+
+@typing.final
 class EncodeRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -36,10 +36,14 @@ def write_response(response: Any, result: Result, raw: bool) -> None:
 
 def _write_scores(response: pb.ScoreResponse, scores: Scores, raw: bool) -> None:
     response.model_version = scores.model_version
-    response.score.extend(scores.score.tolist())
-    response.p_value.extend(scores.p_value.tolist())
-    response.anomaly.extend(scores.anomaly.tolist())
-    response.reconstruction_error.extend(scores.reconstruction_error.tolist())
+    # A packed list of numbers is, on the wire, just their bytes. That spares a Python object for each.
+    packed = pb.PackedScores(
+        score=scores.score.tobytes(),
+        p_value=scores.p_value.tobytes(),
+        anomaly=scores.anomaly.tobytes(),
+        reconstruction_error=scores.reconstruction_error.tobytes(),
+    )
+    response.MergeFromString(packed.SerializeToString())
     for causes in scores.causes or ():
         row = response.causes.add().causes
         for cause in causes:

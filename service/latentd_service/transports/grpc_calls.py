@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 import grpc
@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError, Message
 
 from latentd.errors import Error, InvalidInput
 from latentd.wire.status import code_of
+from latentd_service.arrivals import Arrivals
 from latentd_service.handler import Handler
 from latentd_service.security import Tokens
 
@@ -64,13 +65,33 @@ class Gate:
         """`answer` takes the message, its size and the call's context."""
 
         async def call(data: bytes, context: Any) -> bytes | None:
+            self.handler.registry.arrivals.delivered()
             try:
-                if not is_probe:
-                    self.authenticate(method, context)
-                return await answer(self.counted(method, parse, kind, data), len(data), context)
+                with refusals:
+                    if self._tokens and not is_probe:
+                        self._tokens.check(header(context, "authorization"))
+                    message = parse(kind, data)
+                return await answer(message, len(data), context)
             except Error as error:
                 context.set_code(code_of(error))  # several times cheaper than abort, which matters in overload
                 context.set_details(str(error)[:_LONGEST_DETAILS])
                 return b""
 
+        refusals = self.handler.counting_refusals(method)
         return grpc.unary_unary_rpc_method_handler(call)
+
+
+class Router(grpc.GenericRpcHandler):
+    """Finds a call's handler. gRPC asks as soon as it has accepted the call."""
+
+    def __init__(self, services: Mapping[str, Mapping[str, Any]], arrivals: Arrivals) -> None:
+        self._methods = {
+            f"/{service}/{name}": method for service in services for name, method in services[service].items()
+        }
+        self._arrivals = arrivals
+
+    def service(self, handler_call_details: Any) -> Any:
+        method = self._methods.get(handler_call_details.method)
+        if method is not None and method.unary_unary:
+            self._arrivals.accepted()
+        return method

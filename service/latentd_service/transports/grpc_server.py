@@ -10,14 +10,14 @@ from latentd.wire import MAX_MESSAGE_BYTES, SERVICE
 from latentd_service.handler import Handler
 from latentd_service.security import Certificates, Tokens
 from latentd_service.settings import MOST_STREAMS, SHUTDOWN_GRACE
-from latentd_service.transports import health
+from latentd_service.transports import health, inference_service
 from latentd_service.transports.duplex import Streams
-from latentd_service.transports.grpc_calls import Gate
-from latentd_service.transports.inference_service import InferenceService
+from latentd_service.transports.grpc_calls import Gate, Router
 from latentd_service.transports.latent_service import LatentService
 
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second server on a taken port would silently share its traffic
+    ("grpc.enable_channelz", 0),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_concurrent_streams", MOST_STREAMS),
     # Reconnecting makes clients look the name up again, and so find new replicas.
@@ -32,8 +32,12 @@ class GrpcServer:
         gate = Gate(handler, tokens)
         self._streams = Streams(gate)
         self._health = health.Health(handler)
-        services = LatentService(gate, self._streams), InferenceService(gate, self._streams), self._health
-        self._server = grpc.aio.server(handlers=[service.rpc_handler for service in services], options=_OPTIONS)
+        services = {
+            SERVICE: LatentService(gate, self._streams).methods,
+            inference_service.SERVICE: inference_service.InferenceService(gate, self._streams).methods,
+        }
+        router = Router(services, handler.registry.arrivals)
+        self._server = grpc.aio.server(handlers=[router, self._health.rpc_handler], options=_OPTIONS)
         reflection.enable_server_reflection([SERVICE, health.SERVICE, reflection.SERVICE_NAME], self._server)
 
     async def start(self, host: str, port: int, tls: Certificates | None) -> int:

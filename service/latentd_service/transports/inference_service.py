@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import grpc
 import numpy as np
 from google.protobuf.empty_pb2 import Empty
 
@@ -32,7 +31,7 @@ class InferenceService:
     def __init__(self, gate: Gate, streams: Streams) -> None:
         self._gate = gate
         self._handler = handler = gate.handler
-        methods = {
+        self.methods = {
             "ServerLive": self._probe(Empty, lambda request: not handler.device_failed),
             "ServerReady": self._probe(Empty, lambda request: handler.ready),
             "ModelReady": self._probe(pb.ModelRequest, lambda request: handler.serves(request.name, request.version)),
@@ -42,7 +41,6 @@ class InferenceService:
             "ModelInfer": gate.unary("infer", pb.InferRequest, self._unary),
             "ModelStreamInfer": streams.handler(self._take, joins_answers=False),
         }
-        self.rpc_handler = grpc.method_handlers_generic_handler(SERVICE, methods)
 
     def _probe(self, kind: Any, holds: Callable[[Any], bool]) -> Any:
         async def answer(request: Any, size: int, context: Any) -> bytes:

@@ -7,11 +7,8 @@ import time
 from functools import partial
 from typing import Any
 
-import grpc
-
 from latentd.errors import Error, InvalidInput
 from latentd.results import Result
-from latentd.wire import SERVICE
 from latentd.wire import latent_service_pb2 as pb
 from latentd.wire.requests import RPC_NAMES, read_request
 from latentd.wire.responses import write_response
@@ -27,14 +24,13 @@ class LatentService:
     def __init__(self, gate: Gate, streams: Streams) -> None:
         self._gate = gate
         self._handler = gate.handler
-        methods = {
+        self.methods = {
             name: gate.unary(
                 method, getattr(pb, f"{name}Request"), partial(self._unary, method, getattr(pb, f"{name}Response"))
             )
             for method, name in RPC_NAMES.items()
         }
-        methods["Stream"] = streams.handler(self._take, joins_answers=True)
-        self.rpc_handler = grpc.method_handlers_generic_handler(SERVICE, methods)
+        self.methods["Stream"] = streams.handler(self._take, joins_answers=True)
 
     async def _unary(self, method: str, kind: Any, request: Any, size: int, context: Any) -> bytes:
         response = kind()
