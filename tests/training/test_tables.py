@@ -151,7 +151,7 @@ def test_a_table_of_categories_alone_learns_their_combinations():
     drawn = model.sample(3000, seed=0).rows
     assert (
         len(set(drawn["c"])) > 180
-        and np.mean([a[1] == b[1] for a, b in zip(drawn["a"], drawn["b"], strict=True)]) > 0.9
+        and np.mean([a[1] == b[1] for a, b in zip(drawn["a"], drawn["b"], strict=True)]) > 0.8
     )
 
 

@@ -67,7 +67,7 @@ def default_recipe(dataset: Dataset, settings: Settings, observation: Observatio
         return Recipe([96, 96], min(16, size + 1), 0.1, 256, rate, 0.1, int(max(100, min(steps, 300 * examples / 256))))
     if dataset.arch == "features":
         # Most patches are plain surface. Refocusing teaches the rare normal ones, such as edges and marks.
-        return Recipe([768], 128, 0.2, 256, 0.002, 0.01, _steps(15, examples, 256, 800, 4000), refocus=(0.25, 0.5))
+        return Recipe([1280], 128, 0.2, 256, 0.0015, 0.01, _steps(10, examples, 256, 600, 3000), refocus=(0.25, 0.5))
     beta = 1.0 if settings.likelihood == "bernoulli" else 4.0
     if dataset.arch == "mlp":
         return Recipe([512, 256], 32, beta, 128, 0.002, 0.01, _steps(20, examples, 128, 1000, 8000))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -26,13 +27,22 @@ _PROBE_ROWS = 64
 def _spelled_with(decimal: str) -> str:
     """Matches a number with this decimal mark, the other one between its thousands, and perhaps a unit."""
     other = "," if decimal == "." else "."
-    whole = rf"(\d*|[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+)"
-    return rf"^[+-]?[$€£¥]? ?{whole}([{decimal}]\d+)?([eE][+-]?\d+)?[{_SPACES[0]}{_SPACES[2:4]}]?[%$€£¥]?$"
+    fraction = rf"([{decimal}]\d+)?"
+    digits = rf"(\d*{fraction}([eE][+-]?\d+)?|[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+{fraction})"
+    return rf"^[+-]?[$€£¥]? ?{digits}[{_SPACES}]?[%$€£¥]?$"
+
+
+def _votes(cells: Any) -> Counter[str]:
+    """How many cells can only be read with each decimal mark. A column that is mostly text has no say."""
+    point, comma = (pc.match_substring_regex(cells, _spelled_with(mark)) for mark in ".,")
+    if 2 * _count(pc.or_(point, comma)) <= len(cells):
+        return Counter()
+    return +Counter({".": _count(pc.and_not(point, comma)), ",": _count(pc.and_not(comma, point))})
 
 
 @dataclass
 class NumberStyle:
-    """How one file writes its numbers. Without a delimiter, the format has its own numbers and its text is plain."""
+    """How one file writes its numbers. Without a delimiter, its text is taken as it is."""
 
     delimiter: str | None = None
     decimal: str | None = "."
@@ -41,15 +51,9 @@ class NumberStyle:
         """Settle the decimal mark as soon as some cell can only be read one way."""
         if self.decimal is not None:
             return
-        votes = {".": 0, ",": 0}
-        for column in columns:
-            cells = pc.utf8_trim_whitespace(pc.unique(column))
-            fits = {mark: pc.match_substring_regex(cells, _spelled_with(mark)) for mark in votes}
-            if 2 * _count(pc.or_(fits["."], fits[","])) > len(cells):
-                votes["."] += _count(pc.and_not(fits["."], fits[","]))
-                votes[","] += _count(pc.and_not(fits[","], fits["."]))
-        if any(votes.values()):
-            self.decimal = max(votes, key=votes.__getitem__)
+        votes = sum((_votes(pc.utf8_trim_whitespace(pc.unique(column))) for column in columns), Counter[str]())
+        if votes:
+            self.decimal = votes.most_common()[0][0]
 
     def reads_points_as_typed(self) -> bool:
         # Semicolons are what programs write where the decimal mark is a comma.
@@ -69,7 +73,9 @@ class NumberStyle:
                     "say which mark is the decimal one with --decimal point or --decimal comma",
                     row,
                 )
-        decimal = self.decimal or "."
+        # A column may have been pasted in from elsewhere, so what it shows of itself comes first.
+        own = _votes(cells)
+        decimal = next(iter(own)) if len(own) == 1 else self.decimal or "."
         joined = pc.replace_substring_regex(cells, f"[{',' if decimal == '.' else '.'}{_SPACES}]", "")
         is_number = pc.match_substring_regex(cells, _spelled_with(decimal))
         return pc.if_else(is_number, pc.replace_substring(joined, ",", "."), cells)
@@ -88,6 +94,8 @@ def _numbers(cells: Any) -> Array | None:
 
 
 def _column_of(cells: Any, as_text: bool, style: NumberStyle) -> Column:
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.combine_chunks()
     if pa.types.is_decimal(cells.type):
         cells = cells.cast(pa.string())
     if not (pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)):

@@ -26,7 +26,9 @@ from latentd.errors import InvalidInput
 
 _HEAD_ROWS = 60
 _SNIFFED_CHARACTERS = 20_000
+BLANK = " \t\xa0-"  # a row of nothing else is a gap or a ruler
 _ONE_COLUMN = "\x1f"  # a delimiter that no file has
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum)\s*:?\s*", re.IGNORECASE)
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 _DELIMITERS = [",", ";", "\t", "|"]
 
@@ -42,7 +44,7 @@ def read(source: Source, wanted: Wanted) -> Iterator[Block]:
         first_row = 0
         for batch, errors in _Body(text, delimiter, header.names).batches() if has_rows else ():
             block = sheet_block(source, first_row, header, batch, wanted, style)
-            block.progress, block.errors = text.progress(), errors
+            block.progress, block.errors = text.progress(), {**block.errors, **errors}
             yield block
             first_row += len(batch)
         if not first_row:
@@ -56,6 +58,13 @@ def sheet_block(
         wanted = replace(wanted, columns=None, without=())  # the model checks how many there are
     block = table_block(source, first_row, dict(zip(header.names, batch.columns, strict=True)), wanted, style)
     block.unnamed = header.unnamed
+    first_cells, last = batch.column(0), len(batch) - 1
+    if (
+        last > 0
+        and _TOTAL.fullmatch(first_cells[last].as_py())
+        and pc.index(first_cells, first_cells[last]).as_py() == last
+    ):
+        block.errors[last] = InvalidInput("it looks like a row of totals, not an observation; delete it", last)
     return block
 
 
@@ -63,12 +72,12 @@ def _delimiter_of(lines: list[str]) -> str:
     if lines and (stated := re.fullmatch(r'"?sep=([,;\t|])"?\s*', lines[0])):
         return stated[1]
     content = [line.strip() for line in lines if line.strip()]
-    if all(re.fullmatch(r"[-+.\deE]+( [-+.\deE]+)+", line) for line in content):
+    if content and all(re.fullmatch(r"[-+.\deE]+( [-+.\deE]+)+", line) for line in content):
         return " "  # NumPy's default
-    if content and "," not in content[0] and all(re.fullmatch(r"[+-]?\d+(,\d+)?", line) for line in content[1:]):
+    if content[1:] and "," not in content[0] and all(re.fullmatch(r"[+-]?\d+(,\d+)?", line) for line in content[1:]):
         return _ONE_COLUMN  # one name above numbers with decimal commas
     sample = "\n".join(line.rstrip("\r\n")[: _SNIFFED_CHARACTERS // 4] for line in lines)[:_SNIFFED_CHARACTERS]
-    dialect = clevercsv.Sniffer().sniff(sample, delimiters=_DELIMITERS)
+    dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), delimiters=_DELIMITERS)
     return str(dialect.delimiter or _ONE_COLUMN) if dialect else max(_DELIMITERS, key=sample.count)
 
 
@@ -141,7 +150,7 @@ class _Body:
         positions = np.cumsum(kept) - 1
         batch = batch if kept.all() else batch.filter(kept)
         errors = {int(positions[row]): InvalidInput(why, int(positions[row])) for row, why in problems.items()}
-        return batch.combine_chunks().to_batches()[0] if isinstance(batch, pa.Table) and len(batch) else batch, errors
+        return batch, errors
 
     def _reread(self, line: str) -> tuple[list[str], str | None]:
         width = len(self._names)
@@ -149,7 +158,7 @@ class _Body:
             cells = next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True), [])
         except csv.Error:
             return [""] * width, "a quote in it is never closed"
-        if not "".join(cells).strip(" \t`\x1a"):
+        if not "".join(cells).strip(BLANK + "`\x1a"):
             return [""] * width, None
         if len(cells) >= width and not "".join(cells[width:]).strip():
             return cells[:width], None
@@ -175,7 +184,7 @@ class _Body:
 def blank_rows(batch: Any) -> Any:
     blank = np.ones(len(batch), bool)
     for column in batch.columns:
-        blank &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), ""))
+        blank &= np.asarray(pc.equal(pc.utf8_trim(column, BLANK), ""))
         if not blank.any():
             break
     return blank

@@ -90,7 +90,7 @@ def _ascends(row: Sequence[str]) -> bool:
 
 
 def _distinct_names(cells: Sequence[str]) -> list[str]:
-    names = [" ".join(cell.strip('"').split()) for cell in cells]
+    names = [" ".join(cell.removeprefix("# ").strip('"').split()) for cell in cells]
     counts = Counter(names)
     return [
         name if name and counts[name] == 1 else f"{name} (column {position})".strip()

@@ -15,7 +15,7 @@ import python_calamine
 
 from latentd.data.blocks import BLOCK_BYTES, BLOCK_ROWS, Block, Wanted
 from latentd.data.cells import NumberStyle, table_block
-from latentd.data.delimited import sheet_block
+from latentd.data.delimited import BLANK, sheet_block
 from latentd.data.headers import MOST_COLUMNS, find_header
 from latentd.data.sources import Source
 from latentd.data.text import open_text
@@ -84,11 +84,11 @@ def read_workbook(source: Source, wanted: Wanted) -> Iterator[Block]:
     rows = _text_rows(sheet)
     head = list(islice(rows, _HEAD_ROWS))
     header = find_header(head)
-    body = (row for row in chain(head[header.first_data_row :], rows) if "".join(row).strip())
+    body = (row for row in chain(head[header.first_data_row :], rows) if "".join(row).strip(BLANK))
     first_row = 0
     while (chunk := list(islice(body, BLOCK_ROWS // 4))) or not first_row:
         columns = [pa.array([row[at] for row in chunk], pa.string()) for at in range(len(header.names))]
-        block = sheet_block(source, first_row, header, pa.record_batch(columns, header.names), wanted, NumberStyle())
+        block = sheet_block(source, first_row, header, pa.record_batch(columns, header.names), wanted, NumberStyle(","))
         first_row += len(chunk)
         block.progress = first_row / max(sheet.height, 1)
         yield block

@@ -43,6 +43,9 @@ def columns_of(tmp_path, content, name="table.csv", **wanted):
         SEMICOLONS,
         "sep=;\n" + SEMICOLONS,
         SEMICOLONS.replace("1200", "1.200"),
+        SEMICOLONS.replace("1200", "1.200e+03"),
+        CLEAN.replace("count\n", "count\n---,---,\n"),
+        "# " + CLEAN,
         SEMICOLONS.replace("1200", "1\xa0200"),
     ],
 )
@@ -68,7 +71,7 @@ def test_compressed_files_are_unpacked(tmp_path):
         ("a,b\nx,\ny,z\n", {"a": ["x", "y"], "b": ["", "z"]}),
         ('a, b\n1, "x, y"\n2, "z"\n', {"a": [1, 2], "b": ["x, y", "z"]}),
         ('a,b\n1,"two\nlines"\n2,z\n', {"a": [1, 2], "b": ["two\nlines", "z"]}),
-        ("a,b\n", {"a": [], "b": []}),
+        ("a;b\n", {"a": [], "b": []}),
     ],
 )
 def test_headers_are_told_from_data(tmp_path, content, wanted):
@@ -88,6 +91,7 @@ def test_an_ambiguous_number_is_refused_until_the_mark_is_named(tmp_path):
     ("content", "words"),
     [
         ("", "empty"),
+        (CLEAN + "Total,-0.75,1238\n", "row 3 .*totals"),
         (CLEAN + "west,1\n", r"row 3 .*2 cells"),
         ('a,b,c,d\n1,2,3,"x\n4,5,6,y\n7,8,9,z\n', "never closed"),
         ("a,b\n日本語です,1\n".encode("cp932"), "UTF-8"),

@@ -11,9 +11,9 @@ from latentd_training.likelihoods import ColumnGaussian
 from latentd_training.networks.backbone import Backbone
 from latentd_training.observations.base import Lesson, Observation
 
-_MOST_STORED_VALUES = 2**27  # 512 MiB
+_MOST_STORED_VALUES = 2**27  # 512 MiB; past that, only every so many images are kept
 _BATCH_PATCHES = 1024
-_NOISE = 0.2
+_NOISE = 0.1
 
 
 class Patches(Observation):
@@ -48,19 +48,20 @@ class Patches(Observation):
 
     def stored(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The first rows given, which are the training rows, set the features' scale."""
-        each = min(self.examples_per_row, max(1, _MOST_STORED_VALUES // (len(rows) * self.shape[0])))
+        each = self.examples_per_row
+        every = -(-len(rows) * each * self.shape[0] // _MOST_STORED_VALUES)
+        owners, rows = torch.arange(len(rows))[::every], rows[::every]
         stored = torch.empty(len(rows), each, self.shape[0], device=rows.device)
         step = max(1, _BATCH_PATCHES // self.examples_per_row)
         with progress("describing patches") as report:
             for start in range(0, len(rows), step):
-                described = self.features(rows[start : start + step]).reshape(-1, self.examples_per_row, self.shape[0])
-                stored[start : start + step] = described[:, torch.randperm(self.examples_per_row)[:each]]
+                stored[start : start + step] = self.features(rows[start : start + step]).reshape(-1, *stored.shape[1:])
                 report(min(1, (start + step) / len(rows)), f"{start:,} of {len(rows):,} images")
         stored = stored.flatten(0, 1)
         if not self._has_scale:
             self._has_scale, self.centre, self.spread = True, stored.mean(0), stored.std(0).clamp(min=1e-4)
             stored.sub_(self.centre).div_(self.spread)
-        return stored, torch.arange(len(rows)).repeat_interleave(each)
+        return stored, owners.repeat_interleave(each)
 
     def lesson(self, stored: Tensor) -> Lesson:
         return Lesson(torch.add(stored, torch.randn_like(stored), alpha=_NOISE) if self.training else stored, stored)

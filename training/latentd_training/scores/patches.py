@@ -14,6 +14,8 @@ from latentd_training.vae import Vae
 
 _WORST_SHARE = 0.01
 _RIDGE = 0.03
+_FITTED_IMAGES = 400
+_PRIOR_IMAGES = 10
 _FITTED_PATCHES = 30_000
 
 
@@ -24,11 +26,21 @@ class PatchScore(Score):
         residuals = in_batches(lambda features: features - vae(features), sample)
         variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(residuals))
         self.whitening = axes / (variances.relu() + _RIDGE * variances.mean() + 1e-9).sqrt()
+        # Some places, such as a part's edge, are always harder. With few images, the places are treated more alike.
+        images = patches.reshape(-1, vae.observation.examples_per_row, patches.shape[1])
+        images = images[:: -(-len(images) // _FITTED_IMAGES)].cpu()
+        heat = in_batches(lambda features: self._raw_heat(features - vae(features)), images.flatten(0, 1))
+        by_place = heat.reshape(len(images), -1).sum(0)
+        self.usual = (by_place + _PRIOR_IMAGES * heat.mean()) / (len(images) + _PRIOR_IMAGES) + 1e-9
+
+    def _raw_heat(self, residuals: Tensor) -> Tensor:
+        whitened = residuals @ self.whitening
+        return (whitened * whitened).mean(1)
 
     def forward(self, run: Pass) -> tuple[Tensor, Tensor]:
         patches = cast(Patches, self.vae.observation)
-        whitened = (run.features - run.output) @ self.whitening
-        heat = (whitened * whitened).mean(1).reshape(-1, 1, *patches.grid)
+        heat = self._raw_heat(run.features - run.output).reshape(-1, patches.examples_per_row) / self.usual
+        heat = heat.reshape(-1, 1, *patches.grid)
         # Against its surroundings and against the image's median: a new lot or lighting warms all patches alike.
         contrast = (heat - 0.5 * F.avg_pool2d(heat, 5, 1, 2, count_include_pad=False)).flatten(1)
         upper_half = contrast.topk(patches.examples_per_row // 2 + 1).values
