@@ -81,14 +81,19 @@ def read_workbook(source: Source, wanted: Wanted) -> Iterator[Block]:
         sheet = _data_sheet(workbook, wanted)
     except python_calamine.CalamineError as error:
         raise InvalidInput(f"it is damaged, protected, or not a workbook: {error}") from None
-    rows = _text_rows(sheet)
+    # Numbers that were typed as text follow some locale. The real ones are then spelled the same way.
+    style = NumberStyle(",", None)
+    first_columns = zip(*islice(sheet.iter_rows(), _HEAD_ROWS), strict=True)
+    style.learn(pa.array([cell for cell in column if isinstance(cell, str)], pa.string()) for column in first_columns)
+    style.decimal = style.decimal or "."
+    rows = _text_rows(sheet, style.decimal)
     head = list(islice(rows, _HEAD_ROWS))
     header = find_header(head)
     body = (row for row in chain(head[header.first_data_row :], rows) if "".join(row).strip(BLANK))
     first_row = 0
     while (chunk := list(islice(body, BLOCK_ROWS // 4))) or not first_row:
         columns = [pa.array([row[at] for row in chunk], pa.string()) for at in range(len(header.names))]
-        block = sheet_block(source, first_row, header, pa.record_batch(columns, header.names), wanted, NumberStyle(","))
+        block = sheet_block(source, first_row, header, pa.record_batch(columns, header.names), wanted, style)
         first_row += len(chunk)
         block.progress = first_row / max(sheet.height, 1)
         yield block
@@ -126,9 +131,11 @@ def _has_columns(sheet: Any, wanted: Wanted) -> bool:
     return all(match_name(name, names) for name in wanted.columns or ())
 
 
-def _text_rows(sheet: Any) -> Iterator[list[str]]:
-    return ([_cell_text(cell) for cell in row] for row in sheet.iter_rows())
+def _text_rows(sheet: Any, decimal: str = ".") -> Iterator[list[str]]:
+    return ([_cell_text(cell, decimal) for cell in row] for row in sheet.iter_rows())
 
 
-def _cell_text(cell: object) -> str:
+def _cell_text(cell: object, decimal: str) -> str:
+    if isinstance(cell, float):
+        return text_of(cell).replace(".", decimal)
     return str(cell.date()) if isinstance(cell, datetime) and cell.time() == time() else text_of(cell)

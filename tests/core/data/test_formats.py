@@ -49,6 +49,12 @@ def test_a_key_that_a_json_line_lacks_is_missing(tmp_path):
     assert (columns["a"].tolist(), columns["b"].tolist()) == ([1, 2.5], ["007", None])
 
 
+def test_numbers_typed_as_text_in_a_workbook_follow_its_locale(tmp_path):
+    pd.DataFrame({"a": ["1,5", "2"], "b": ["1.200", "7"], "c": [1.234, 2]}).to_excel(tmp_path / "a.xlsx", index=False)
+    columns = read_rows(tmp_path / "a.xlsx").columns
+    assert [column.tolist() for column in columns.values()] == [[1.5, 2], [1200, 7], [1.234, 2]]
+
+
 def test_a_workbook_needs_one_sheet_with_a_table(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me"])

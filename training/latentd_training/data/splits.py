@@ -12,7 +12,7 @@ from latentd.runtime.calibration import FEWEST_ROWS
 
 FEWEST_EXAMPLES = 12
 _CALIBRATION_SHARE = 0.2
-_MOST_CALIBRATION_ROWS = 20_000
+_MOST_CALIBRATION_ROWS = 5000  # or a twentieth of very many rows; more would barely steady a rate of 1%
 _VALIDATION_SHARE = 0.04
 _MOST_VALIDATION_ROWS = 2000
 _BLOCKS = 10
@@ -25,16 +25,14 @@ class Split(NamedTuple):
     calibration: Array
 
 
-def split(
-    count: int, labels: Array, generator: np.random.Generator, calibration_share: float = _CALIBRATION_SHARE
-) -> Split:
+def split(count: int, labels: Array, generator: np.random.Generator) -> Split:
     """Held-out rows come in contiguous blocks. In a log, neighbours are near-duplicates, so a random
     hold-out would look more like the training rows than new rows do."""
     if count < FEWEST_EXAMPLES:
         raise InvalidInput(f"training needs at least {FEWEST_EXAMPLES} normal rows, and got {count}")
     # In data that is sorted by label, this keeps a block from taking a whole class away.
     order = np.argsort(labels, kind="stable")
-    held = max(FEWEST_ROWS, min(round(count * calibration_share), _MOST_CALIBRATION_ROWS))
+    held = max(FEWEST_ROWS, min(round(count * _CALIBRATION_SHARE), max(_MOST_CALIBRATION_ROWS, count // 20)))
     blocks = max(_BLOCKS, 2 * len(np.unique(labels)))
     rest, calibration = _hold_out(order, held, blocks, generator)
     held = max(2, min(round(count * _VALIDATION_SHARE), _MOST_VALIDATION_ROWS))
