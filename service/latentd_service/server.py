@@ -12,7 +12,6 @@ from functools import partial
 
 import uvloop
 
-from latentd.errors import Error
 from latentd_service.handler import Handler
 from latentd_service.metrics import Metrics
 from latentd_service.registry import Registry
@@ -89,7 +88,7 @@ async def _repeat(reload: Callable[[], Awaitable[None]], interval: float) -> Non
         try:
             await reload()
             reported = ""
-        except (Error, OSError) as error:
+        except Exception as error:  # whatever it was, the next look may go better
             if str(error) != reported:
                 reported = str(error)
                 log.error("a reload failed, so nothing has changed: %s", error)

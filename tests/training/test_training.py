@@ -86,6 +86,11 @@ def test_every_score_and_likelihood_detects_in_a_table(settings):
         assert model.score(odd).score == model.score(odd).reconstruction_error
 
 
+def test_labels_in_memory_pick_the_normal_rows_and_the_classes(images):
+    model = train(images[:300], labels=np.arange(300) % 3, normal=[0, 1], epochs=1)
+    assert model.info().labels == ["0", "1"] and model.manifest.training["rows_read"] == 200
+
+
 def test_a_larger_beta_says_less_in_each_code(images):
     spreads = [
         np.exp(train(images[:500], beta=beta, epochs=20).encode(images).log_variance).mean() for beta in (0.1, 20)

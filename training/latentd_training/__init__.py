@@ -21,6 +21,7 @@ def train(
     data: Any,
     out: str | os.PathLike[str] | None = None,
     *,
+    labels: Any = None,
     overwrite: bool = False,
     from_model: str | os.PathLike[str] | None = None,
     config: str | os.PathLike[str] | None = None,
@@ -33,7 +34,7 @@ def train(
 
     `data` is rows, as `score` takes them, or one or more paths, globs or names of data sets. The
     settings are the command line's, with `_` for `-`: `latent=8`, `ignore=["id"]`, `hidden=[400, 200]`.
-    Without `out`, the model stays in memory.
+    `labels` go with an array or images, as `y` does in a .npz. Without `out`, the model stays in memory.
     """
     with needs_extra("cpu,train"):
         from latentd.runtime.folder import check_destination
@@ -44,4 +45,4 @@ def train(
             check_destination(out, overwrite)
         from latentd_training.pipeline import Run, run_training
 
-        return run_training(data, resolved, earlier, Run(out, overwrite, resume, tensorboard, device))
+        return run_training(data, labels, resolved, earlier, Run(out, overwrite, resume, tensorboard, device))

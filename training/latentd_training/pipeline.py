@@ -50,10 +50,10 @@ class Run:
     device: str
 
 
-def run_training(data: Any, settings: Settings, earlier: Schema | None, run: Run) -> Model:
+def run_training(data: Any, labels: Any, settings: Settings, earlier: Schema | None, run: Run) -> Model:
     device = _torch_device(run.device)
     with _own_torch_state(settings.seed, device), ExitStack() as cleanup:
-        dataset = load_dataset(data, settings, earlier)
+        dataset = load_dataset(data, settings, earlier, labels)
         if settings.conditional:
             _require_labels(dataset)
         generator = np.random.default_rng(settings.seed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,18 +13,21 @@ import numpy as np
 from latentd.data.blocks import Block, Wanted
 from latentd.data.reading import read_blocks
 from latentd.errors import InvalidInput
-from latentd.packing import pack
+from latentd.packing import pack, pack_column
 from latentd.pipeline import ordered_map
 from latentd.rows import Array
 from latentd.runtime.images import ImageCodec
 from latentd.runtime.schema import CategoryColumn, ImageSchema, Schema, TableSchema
 from latentd.runtime.tables import TableCodec
+from latentd.values import listing, match_name
 from latentd_training.data import image_schema
 from latentd_training.data.examples import Examples, collect
 from latentd_training.data.table_schema import infer_schema
 from latentd_training.named_data import find_data
 from latentd_training.networks.backbone import MOST_IMAGES, Backbone, load_backbone
 from latentd_training.settings import Settings
+
+log = logging.getLogger("latentd")
 
 
 @dataclass
@@ -35,8 +39,8 @@ class Dataset:
     backbone: Backbone | None = None
 
 
-def load_dataset(data: Any, settings: Settings, earlier: Schema | None) -> Dataset:
-    blocks = _reader_of(data, settings, earlier)
+def load_dataset(data: Any, settings: Settings, earlier: Schema | None, labels: Any = None) -> Dataset:
+    blocks = _reader_of(data, labels, settings, earlier)
     first = next((block for block in blocks() if len(block.rows)), None)
     if first is None:
         raise InvalidInput("the data has no rows to train on")
@@ -53,11 +57,15 @@ def load_dataset(data: Any, settings: Settings, earlier: Schema | None) -> Datas
     return _table(blocks(), first.unnamed, settings, earlier if isinstance(earlier, TableSchema) else None)
 
 
-def _reader_of(data: Any, settings: Settings, earlier: Schema | None) -> Callable[[], Iterator[Block]]:
+def _reader_of(data: Any, labels: Any, settings: Settings, earlier: Schema | None) -> Callable[[], Iterator[Block]]:
     specs = data if isinstance(data, list | tuple) else [data]
     if not (specs and all(isinstance(spec, str | os.PathLike) for spec in specs)):
-        block = Block("", 0, pack(data))
+        block = Block("", 0, pack(data), labels=None if labels is None else pack_column(labels))
+        if block.labels is not None and len(block.labels) != len(block.rows):
+            raise InvalidInput(f"there are {len(block.rows)} rows, but {len(block.labels)} labels")
         return lambda: iter([block])
+    if labels is not None:
+        raise InvalidInput("labels= goes with rows in memory; files bring their own")
     sources = find_data(map(os.fspath, specs))
     known = [column.name for column in getattr(earlier, "columns", ()) if isinstance(column, CategoryColumn)]
     as_text = [*known, *settings.categorical]
@@ -77,6 +85,9 @@ def _table(blocks: Iterator[Block], unnamed: bool, settings: Settings, earlier: 
         tensor = TableCodec(schema).read(examples.rows).checked()
     except InvalidInput as error:
         raise examples.place(error) from None
+    told = [*settings.ignore, settings.label_column or "", settings.weight_column or ""]
+    if guessed := [f"{name} ({why})" for name, why in schema.left_out.items() if not match_name(name, told)]:
+        log.warning("leaving out %s; --categorical or --numeric keeps a column", listing(guessed))
     return Dataset(schema, "mlp", tensor, examples)
 
 
