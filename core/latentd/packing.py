@@ -14,6 +14,7 @@ from latentd.errors import InvalidInput
 from latentd.rows import ABSENT, Array, Cells, Column, Images, Rows, Table
 
 _NUMERIC_KINDS = "biuf"
+_FEW_ROWS = 8
 _PNG_MODES = {"1", "L", "LA", "P", "RGB", "RGBA", "I;16"}
 
 
@@ -31,7 +32,9 @@ def pack(data: Any) -> Rows:
     if hasattr(data, "iter_columns"):  # Polars
         return _from_named((series.name, series) for series in data.iter_columns())
     if hasattr(data, "columns") and hasattr(data, "items"):  # pandas
-        return _from_named(data.items())
+        # Making a Series of each column would cost more than scoring a few rows does.
+        few = len(data) <= _FEW_ROWS
+        return _from_named(zip(data.columns, data.to_numpy(object).T.tolist(), strict=True) if few else data.items())
     if _is_image(data):
         return _from_list([data])
     if hasattr(data, "__array__"):

@@ -57,7 +57,8 @@ class ColumnCodec:
     def write(self, values: Array, rounded: bool) -> Array:
         raise NotImplementedError
 
-    def shown(self, value: float) -> float | str | None:
+    def shown(self, values: Array, is_estimate: bool = False) -> Array:
+        """As Python objects for a cause, with None for a missing value."""
         raise NotImplementedError
 
 
@@ -95,17 +96,23 @@ class NumberCodec(ColumnCodec):
         column = self._column
         if not rounded or column.decimals is None:
             return values.copy()
-        values = np.where(np.isin(values, column.specials), values, values.round(column.decimals)) + 0.0
+        values = self._rounded(values, column.decimals)
         extremes = [column.low, column.high, *column.specials]
         whole = column.decimals == 0 and all(value.is_integer() and abs(value) < 2**53 for value in extremes)
         return values.astype(np.int64) if whole and not column.has_missing else values
 
-    def shown(self, value: float) -> float | str | None:
-        if math.isnan(value):
-            return None
-        # A thousandth of the column's spread is all that an estimate is worth.
-        digits = 3 - math.floor(math.log10(self._column.deviation))
-        return value if value in self._column.specials else round(value, digits) + 0.0
+    def shown(self, values: Array, is_estimate: bool = False) -> Array:
+        # A hundredth of the column's spread is all that an estimate is worth.
+        digits = 2 - math.floor(math.log10(self._column.deviation))
+        cells = (self._rounded(values, digits) if is_estimate and abs(digits) < 20 else values).astype(object)
+        cells[np.isnan(values)] = None
+        return cells
+
+    def _rounded(self, values: Array, digits: int) -> Array:
+        rounded: Array = values.round(digits) + 0.0  # and not -0.0
+        for special in self._column.specials:
+            rounded[values == special] = special
+        return rounded
 
 
 class CategoryCodec(ColumnCodec):
@@ -119,7 +126,8 @@ class CategoryCodec(ColumnCodec):
             self._indexes.update({key: truths[truth] for key, truth in TRUTH.items() if truth in truths})
         self._as_typed = {category: float(index) for index, category in enumerate(column.categories)}
         # What each index is written as. The last entry is for a missing value.
-        self._written: Array = np.array([*column.categories, None], object)
+        self._texts: Array = np.array([*column.categories, None], object)
+        self._written = self._texts
         if column.holds == "numbers":
             numbers = np.array([*map(float, keys), np.nan if column.has_missing else 0.0])
             self._written = numbers.astype(np.int64) if (numbers == numbers.round()).all() else numbers
@@ -140,11 +148,10 @@ class CategoryCodec(ColumnCodec):
         return values[codes]
 
     def write(self, values: Array, rounded: bool) -> Array:
-        written: Array = self._written[np.nan_to_num(values, nan=-1).astype(np.intp)]
-        return written
+        return self._written.take(np.fmax(values, -1).astype(np.intp))
 
-    def shown(self, value: float) -> float | str | None:
-        return None if math.isnan(value) else self._column.categories[int(value)]
+    def shown(self, values: Array, is_estimate: bool = False) -> Array:
+        return self._texts.take(np.fmax(values, -1).astype(np.intp))
 
 
 def cell_at(column: Column, row: int) -> Any:

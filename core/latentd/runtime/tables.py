@@ -24,10 +24,9 @@ class TableCodec:
             NumberCodec(column, markers) if isinstance(column, NumberColumn) else CategoryCodec(column, markers)
             for column in schema.columns
         ]
-        self._all_numbers = all(isinstance(column, NumberColumn) for column in schema.columns)
-        self._takes_array_as_is = (
-            self._all_numbers and not markers and len(schema.columns) == math.prod(schema.shape or [0])
-        )
+        self._names = np.array([column.name for column in schema.columns], object)
+        all_numbers = all(isinstance(column, NumberColumn) for column in schema.columns)
+        self._takes_array_as_is = all_numbers and not markers and len(schema.columns) == math.prod(schema.shape or [0])
         # In an array that had no gaps in training, NaN is far more likely a bug than a missing value.
         self._refuses_nan = schema.shape is not None and not any(column.has_missing for column in schema.columns)
         self._names_among = functools.lru_cache(maxsize=16)(self._match_names)
@@ -68,21 +67,17 @@ class TableCodec:
         if not len(tensor):
             return []
         worst = np.argsort(-blame, axis=1, kind="stable")[:, :count]
-        observations = np.take_along_axis(tensor, worst, axis=1).tolist()
-        expectations = np.take_along_axis(expected, worst, axis=1).tolist()
-        columns = [] if self._all_numbers else self._columns(rows)
-
-        def cause(row: int, index: int, observed: float, estimate: float) -> Cause:
-            codec = self._codecs[index]
-            if type(codec) is NumberCodec:
-                return Cause(codec.name, None if math.isnan(observed) else observed, codec.shown(estimate))
-            seen = typed_text(columns[index], row) if observed == UNSEEN else codec.shown(observed)
-            return Cause(codec.name, seen, codec.shown(estimate))
-
-        return [
-            [cause(row, *values) for values in zip(indexes, observations[row], expectations[row], strict=True)]
-            for row, indexes in enumerate(worst.tolist())
-        ]
+        observed, estimates = np.empty(worst.shape, object), np.empty(worst.shape, object)
+        for index in set(worst.ravel().tolist()):
+            codec, places = self._codecs[index], np.nonzero(worst == index)
+            values = tensor[places[0], index]
+            observed[places], estimates[places] = codec.shown(values), codec.shown(expected[places[0], index], True)
+            if isinstance(codec, CategoryCodec) and (unseen := np.flatnonzero(values == UNSEEN)).size:
+                column = self._columns(rows)[index]
+                observed[places[0][unseen], places[1][unseen]] = [typed_text(column, row) for row in places[0][unseen]]
+        parts = (part.ravel().tolist() for part in (self._names[worst], observed, estimates))
+        causes, width = list(map(Cause._make, zip(*parts, strict=True))), worst.shape[1]
+        return [causes[start : start + width] for start in range(0, len(causes), width)]
 
     def _columns(self, rows: Rows) -> list[Column]:
         """The input's column for each of the schema's."""
