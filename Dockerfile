@@ -10,11 +10,11 @@ WORKDIR /source
 ENV INSTALL="python3 -m pip --python /opt/latentd/bin/python install --no-cache-dir --only-binary :all: --constraint constraints.txt"
 
 FROM source AS cpu-packages
-RUN $INSTALL ".[cpu,otel]"
+RUN $INSTALL ".[cpu,otel]" && scripts/prune_environment.sh /opt/latentd
 
 # CUDA and cuDNN come as wheels. The node brings the driver.
 FROM source AS cuda-packages
-RUN $INSTALL ".[gpu,otel]"
+RUN $INSTALL ".[gpu,otel]" && scripts/prune_environment.sh /opt/latentd
 
 FROM source AS train-packages
 RUN $INSTALL ".[cpu,train]"

@@ -23,7 +23,7 @@ from latentd_training.vae import Vae
 
 SETS = {"MNIST": DATA / "mnist", "Fashion-MNIST": FASHION}
 DRAWS = 5000
-LIKELIHOOD_SETTINGS: dict[str, Any] = {"likelihood": "bernoulli", "score": "elbo", "hidden": [32, 64], "epochs": 40}
+LIKELIHOOD_SETTINGS: dict[str, Any] = {"likelihood": "bernoulli", "score": "elbo", "hidden": [32, 64], "epochs": 32}
 
 
 def one_class() -> None:
@@ -122,7 +122,7 @@ def _log_likelihood(vae: Vae, image: Tensor) -> tuple[float, float]:
     return float(weights.logsumexp(0)) - math.log(DRAWS), float(weights.mean())
 
 
-def likelihood(sampled_images: int = 500) -> None:
+def likelihood(sampled_images: int = 200) -> None:
     with mock.patch.object(assembly, "export_graphs", wraps=vars(assembly)["export_graphs"]) as export:
         _, seconds = timed(train, idx(SETS["MNIST"], "train")[0], **LIKELIHOOD_SETTINGS)
     vae = export.call_args.args[0].vae

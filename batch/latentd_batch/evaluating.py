@@ -47,7 +47,7 @@ def evaluate_sources(
 
     parts, seen, unlabelled = [], dict[str, None](), 0
     for labels, result in ordered_map(scored, (block for source in sources for block in read_blocks(source, wanted))):
-        known = labels.codes >= 0
+        known = (labels.codes >= 0) | labels.among(normal)
         parts.append((result.score[known], result.anomaly[known], ~labels.among(normal)[known]))
         seen.update(dict.fromkeys(labels.texts[:100]))
         unlabelled += int((~known).sum())

@@ -36,7 +36,7 @@ def shards_of(sources: Sequence[Source]) -> list[Shard]:
 
 
 def fingerprint(source: Source) -> dict[str, Any]:
-    stamps = [(file.name, *file.stamp()) for file in source.files]
+    stamps = [(file.path, *file.stamp()) for file in source.files]
     digest = hashlib.sha256(repr(stamps).encode(errors="replace")).hexdigest()[:16]
     return {"source": source.name, "files": len(stamps), "bytes": sum(size for _, size, _ in stamps), "stamp": digest}
 

@@ -31,8 +31,8 @@ Decimal = Annotated[
 ]
 
 
-def sources(data: Sequence[str], outputs: Sequence[str | None] = ()) -> list[Source]:
+def sources(data: Sequence[str], outputs: Sequence[str] = ()) -> list[Source]:
     from latentd.data.locations import locate
     from latentd_training.named_data import find_data
 
-    return find_data(data, [locate(folder) for folder in outputs if folder])
+    return find_data(data, [locate(folder) for folder in outputs])

@@ -33,7 +33,8 @@ def pack(data: Any) -> Rows:
         return _from_named((series.name, series) for series in data.iter_columns())
     if hasattr(data, "columns") and hasattr(data, "items"):  # pandas
         # Making a Series of each column would cost more than scoring a few rows does.
-        few = len(data) <= _FEW_ROWS
+        # But as an object, a float32 0.1 would no longer be 0.1.
+        few = len(data) <= _FEW_ROWS and not any(kind.kind == "f" and kind.itemsize < 8 for kind in data.dtypes.values)
         return _from_named(zip(data.columns, data.to_numpy(object).T.tolist(), strict=True) if few else data.items())
     if _is_image(data):
         return _from_list([data])

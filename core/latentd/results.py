@@ -120,6 +120,7 @@ class ModelInfo:
     normal_labels: list[str]
     false_alarm_rate: float
     device: str
+    decimal: str  # "point" or "comma" if training was told, and otherwise empty
 
 
 @dataclass(slots=True)

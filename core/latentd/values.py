@@ -49,6 +49,12 @@ def key_of(value: object) -> str | None:
     return _TRUTH_DIGITS.get(text, text)
 
 
+def label_key(value: object) -> str | None:
+    """Like `key_of`, but `None` and `-` are labels like any other: they often mean that nothing is wrong."""
+    text = fold(text_of(value))
+    return key_of(text) or (None if text in ("", "nan", "<na>") else text)
+
+
 def number_of(key: str, unit: str = "") -> float | None:
     """The number that a key spells, with or without `unit` beside it; None for other text."""
     if unit:

@@ -20,6 +20,7 @@ from latentd.results import Codes
 from latentd.rows import Array, Cells, Images, Rows, take
 from latentd.runtime.model import Model
 from latentd.runtime.schema import ImageSchema
+from latentd.values import label_key
 
 _MOST_ITEMS = 2000
 _MOST_ITEM_VALUES = 2**26
@@ -99,7 +100,7 @@ def gather(
     for part in ordered_map(scored, (block for source in sources for block in read_blocks(source, wanted))):
         labels = part.labels or Distinct([], [], np.full(len(part.scores), -1))
         own_texts = np.array([*labels.texts, None], object)[labels.codes]
-        per_row.append((part.scores, part.flagged, labels.codes >= 0, labels.among(normal)))
+        per_row.append((part.scores, part.flagged, (labels.codes >= 0) | labels.among(normal), labels.among(normal)))
         worst = sorted([*worst, *_worst_of(part, own_texts)], key=lambda item: -item.score)[:WORST_ITEMS]
         keys = np.concatenate([keys, generator.random(len(part.scores))])
         kept = np.argsort(keys)[:most]
@@ -112,7 +113,7 @@ def gather(
     if not len(scores):
         raise InvalidInput("the data has no rows")
     is_anomaly = labelled & ~is_normal if 0 < is_normal.sum() < labelled.sum() else None
-    sampled = distinct(Cells(texts.tolist()))
+    sampled = distinct(Cells(texts.tolist()), label_key)
     usual = sampled.among(normal)
     return Subject(
         model,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -61,12 +61,9 @@ class _Lane:
 class Batcher:
     """One for each model, with a thread of its own, so that a busy model can't starve another."""
 
-    def __init__(
-        self, metrics: ModelMetrics, arrivals: Arrivals, observe: Callable[[Stage, Sequence[Array]], None]
-    ) -> None:
+    def __init__(self, metrics: ModelMetrics, arrivals: Arrivals) -> None:
         self._metrics = metrics
         self._arrivals = arrivals
-        self._observe = observe
         self._lanes: dict[Stage, _Lane] = {}  # only those with work, in the order of their turns
         self._thread = ThreadPoolExecutor(1, "latentd-model")
         self._loop = asyncio.get_running_loop()
@@ -107,7 +104,8 @@ class Batcher:
         parts = [inputs for _, inputs in batch]
         inputs = parts[0] if len(parts) == 1 else [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
         self._metrics.batch_rows.observe(rows)
-        self._observe(lane.stage, inputs)
+        if lane.stage.p_values and rows:
+            self._metrics.count_gaps(lane.stage, inputs[0])
         expected = lane.pace.seconds(rows)
         if expected < _INLINE_SECONDS:
             self._finish(batch, _attempt(lane.stage, inputs))

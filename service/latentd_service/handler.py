@@ -8,7 +8,6 @@ import math
 import time
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -69,7 +68,6 @@ class Handler:
         self.tracer = tracer
         self.draining = False
         self.device_failed = False
-        self._converters = ThreadPoolExecutor(thread_name_prefix="latentd-convert")
         self._converting_bytes = 0
 
     @property
@@ -113,12 +111,9 @@ class Handler:
             raise Overloaded("the server is busy reading other large calls; try again shortly")
         self._converting_bytes += size
         try:
-            return await self._off_loop(function, *arguments)
+            return await asyncio.to_thread(function, *arguments)
         finally:
             self._converting_bytes -= size
-
-    def _off_loop(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._converters, function, *arguments)
 
     async def _answer(
         self,
@@ -141,7 +136,7 @@ class Handler:
             light = _is_light(model, call)
             result = await self._run(served, warmed, call, envelope.deadline, light)
             light = light and (call.method != "encode" or call.count <= _LIGHT_VALUES)
-            answer = write(model, result) if light else await self._off_loop(write, model, result)
+            answer = write(model, result) if light else await _off_loop(served, write, model, result)
         finally:
             served.release(*room)
         served.metrics.rows[call.method] += call.count
@@ -151,10 +146,10 @@ class Handler:
 
     async def _run(self, served: Served, warmed: Warmed, call: Call[Any], deadline: float, light: bool) -> Result:
         prepare = warmed.model.prepare
-        step: Work | Result = prepare(call) if light else await self._off_loop(prepare, call)
+        step: Work | Result = prepare(call) if light else await _off_loop(served, prepare, call)
         while isinstance(step, Work):
             outputs = await served.batcher.submit(step.stage, warmed.paces[step.stage.name], step.inputs, deadline)
-            step = step.finish(outputs) if light else await self._off_loop(step.finish, outputs)
+            step = step.finish(outputs) if light else await _off_loop(served, step.finish, outputs)
         return step
 
     def _masked(self, error: Exception, served: Served | None) -> Error:
@@ -174,6 +169,10 @@ class Handler:
             metrics.latency[envelope.method].observe(seconds, envelope.calls)
         if self.tracer:
             self.tracer.record(envelope.method, envelope.trace, metrics.model, code, seconds, envelope.calls)
+
+
+def _off_loop(served: Served, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+    return asyncio.get_running_loop().run_in_executor(served.converters, function, *arguments)
 
 
 def _is_light(model: Model, call: Call[Any]) -> bool:

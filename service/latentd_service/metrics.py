@@ -18,6 +18,7 @@ from latentd.results import Scores
 from latentd.rows import Array
 from latentd.runtime.model import Model
 from latentd.runtime.schema import UNSEEN, CategoryColumn, TableSchema
+from latentd.runtime.stages import Stage
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096, 16384)
@@ -81,8 +82,9 @@ class ModelMetrics:
             self.anomalies += int(np.concatenate([scores.anomaly for scores in self._untallied]).sum())
             self._untallied, self._untallied_rows = [], 0
 
-    def count_gaps(self, schema: TableSchema, tensor: Array) -> None:
-        if tensor.min() > UNSEEN:  # false for NaN too
+    def count_gaps(self, stage: Stage, tensor: Array) -> None:
+        schema = self.model.manifest.schema if self.model and self.model.graphs is stage.graphs else None
+        if not isinstance(schema, TableSchema) or tensor.min() > UNSEEN:  # false for NaN too
             return
         for counter, found in ((self.missing, np.isnan(tensor)), (self.unseen, tensor == UNSEEN)):
             counts = found.sum(axis=0)

@@ -130,7 +130,14 @@ class Registry:
                 yield name or folder.name, folder, True
             else:  # hidden entries are half-written models, and the machinery of Kubernetes volumes
                 inside = (entry for entry in folder.entries() if not entry.name.startswith("."))
-                yield from ((entry.name, entry, False) for entry in inside if (entry / MANIFEST).is_file())
+                yield from ((entry.name, entry, False) for entry in inside if _holds_a_model(entry))
+
+
+def _holds_a_model(folder: Location) -> bool:
+    try:
+        return (folder / MANIFEST).is_file()
+    except PermissionError:  # such as a volume's lost+found
+        return False
 
 
 def _parsed(spec: str) -> tuple[str, Location]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,9 @@ import numpy as np
 
 from latentd.calls import Call
 from latentd.errors import InvalidInput, Overloaded
-from latentd.rows import Array
 from latentd.runtime.model import Model
-from latentd.runtime.schema import TableSchema
 from latentd.runtime.sessions import padded_sizes
-from latentd.runtime.stages import Stage, Work
+from latentd.runtime.stages import Work
 from latentd_service.arrivals import Arrivals
 from latentd_service.batcher import Batcher, Pace
 from latentd_service.metrics import ModelMetrics
@@ -63,7 +61,8 @@ class Served:
 
     def __init__(self, warmed: Warmed, metrics: ModelMetrics, arrivals: Arrivals, max_queued_rows: int | None) -> None:
         self.metrics = metrics
-        self.batcher = Batcher(metrics, arrivals, self._count_gaps)
+        self.batcher = Batcher(metrics, arrivals)
+        self.converters = ThreadPoolExecutor(thread_name_prefix="latentd-convert")  # its own, like its batcher
         self._max_queued_rows = max_queued_rows
         self._held_rows = self._held_bytes = 0
         self.replace(warmed)
@@ -100,12 +99,6 @@ class Served:
         self.metrics.pending_rows -= rows
         self._held_rows -= weight
         self._held_bytes -= weight_bytes
-
-    def _count_gaps(self, stage: Stage, inputs: Sequence[Array]) -> None:
-        model = self.current.model
-        schema = model.manifest.schema
-        if stage.p_values and stage.graphs is model.graphs and isinstance(schema, TableSchema) and len(inputs[0]):
-            self.metrics.count_gaps(schema, inputs[0])
 
 
 def answer_width(model: Model, call: Call[Any]) -> int:

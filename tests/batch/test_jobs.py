@@ -211,7 +211,7 @@ def test_codes_and_samples_go_to_every_format(models, tmp_path, table_model, ima
 def test_heat_maps_are_written_for_flagged_images_at_their_own_size(models, images, tmp_path):
     for folder, pixels in (("good", images[0]), ("odd", 255 - images[0])):
         (tmp_path / "in" / folder).mkdir(parents=True)
-        Image.fromarray(pixels.repeat(5, 0).repeat(4, 1)).save(tmp_path / "in" / folder / "one.PNG")
+        Image.fromarray(pixels.repeat(5, 0).repeat(4, 1)).save(tmp_path / "in" / folder / "_DSC1.PNG")
     (tmp_path / "in/good/Thumbs.db").write_bytes(b"x")
     for _ in range(2):  # the first run's overlays must not become inputs
         run("score", models / "digits", tmp_path / "in", f"--out={tmp_path}/out.csv", f"--heatmaps={tmp_path}/in/maps")

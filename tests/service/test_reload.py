@@ -53,6 +53,16 @@ def test_a_hundred_swaps_under_load_fail_no_call_and_mix_no_versions(versions, t
         assert [model.name for model in client.models()] == ["live"]
 
 
+def test_a_large_call_uses_one_version_while_replicas_differ(versions):
+    rows = correlated(60_000, seed=1)
+    with Server(versions[0][0]) as old, Server(versions[1][0]) as new:
+        client = latentd.Client([old.address, new.address])
+        eventually(lambda: len({client.info().model_version for _ in range(20)}) == 2)
+        result = client.score(rows)
+    (model,) = (model for _, model in versions if model.version == result.model_version)
+    np.testing.assert_allclose(result.score, model.score(rows).score, rtol=1e-5)
+
+
 def test_models_come_break_mend_and_go(versions, tmp_path):
     (first, one), (second, two) = versions
     with Server(tmp_path, QUICKLY) as server, server.client("a") as client:

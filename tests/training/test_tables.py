@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 import latentd
+from latentd.data.blocks import Wanted
+from latentd.data.reading import read_blocks
 from latentd.data.sources import find_sources
 from latentd.runtime.schema import CategoryColumn
 from latentd_batch.evaluating import evaluate_sources
@@ -11,7 +13,7 @@ from latentd_training.data import examples
 from latentd_training.data.dataset import load_dataset
 from latentd_training.data.splits import split
 from latentd_training.settings import resolve_settings
-from support import correlated, pumps, shared
+from support import correlated, pumps, read_rows, shared
 
 RANDOM = np.random.default_rng(0)
 COUNT = 600
@@ -97,6 +99,32 @@ def test_two_labels_need_normal_and_labels_compare_by_value():
     with pytest.raises(latentd.InvalidInput, match="no row has the label"):
         dataset_of(rows, label_column="y", normal=[0, 2])
     assert [len(dataset_of(rows, label_column="Y", normal=normal).tensor) for normal in ("0", [0, 1])] == [540, 600]
+
+
+@pytest.mark.parametrize("nothing", ["None", "-", ""])
+def test_a_label_that_means_no_fault_is_not_taken_for_a_gap(nothing):
+    rows = {"x": NOISE, "failure": np.where(np.arange(COUNT) % 10, nothing, "Leak")}
+    with pytest.raises(latentd.InvalidInput, match="--normal"):
+        dataset_of(rows, label_column="failure")
+    assert len(dataset_of(rows, label_column="failure", normal=nothing).tensor) == 540
+
+
+def test_a_file_without_a_header_must_keep_its_width(tmp_path):
+    frame = pd.DataFrame({"x": NOISE, "y": -NOISE, "sex": ["M", "F"] * (COUNT // 2)})
+    frame.to_csv(tmp_path / "rows.csv", header=False, index=False)
+    frame.to_csv(tmp_path / "wider.csv", header=False)
+    model = train(tmp_path / "rows.csv", epochs=1)
+    assert len(model.score(read_rows(tmp_path / "rows.csv"))) == COUNT
+    with pytest.raises(latentd.InvalidInput, match="expected 3 columns, got 4"):
+        model.score(read_rows(tmp_path / "wider.csv"))
+
+
+def test_a_model_remembers_the_decimal_mark(tmp_path):
+    (tmp_path / "rows.tsv").write_text(
+        "a\tb\n" + "".join(f"1.{row:03}\t{row % 7}\n" for row in RANDOM.integers(0, 999, 50))
+    )
+    wanted = Wanted.by(train(tmp_path / "rows.tsv", decimal="comma", epochs=1).info())
+    assert next(read_blocks(find_sources([str(tmp_path)])[0], wanted)).rows.columns["a"].min() >= 1000
 
 
 def test_a_table_past_the_cap_trains_on_a_seeded_sample_of_blocks(monkeypatch, caplog):

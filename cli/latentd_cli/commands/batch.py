@@ -108,7 +108,7 @@ def _run(
     from latentd_cli.summaries import describe_outcome
 
     execution = Execution(device, engine, _share(shard), overwrite, pushgateway)
-    outcome = Job(model, sources(data, [out, task.heatmaps]), out, task, execution).run()
+    outcome = Job(model, sources(data, [out]), out, task, execution).run()
     print(describe_outcome(outcome, task.operation, out))
 
 

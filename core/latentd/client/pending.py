@@ -11,6 +11,7 @@ from latentd.errors import Error, InvalidInput, ModelChanged
 from latentd.results import Result, join_results
 
 PARTS_IN_FLIGHT = 4
+_MISMATCHES = 16
 _RESTARTS = 10
 
 
@@ -41,7 +42,8 @@ class Split:
         self._rows = rows
         self._send = send
         self._lock = threading.Lock()
-        self._restarts = 0
+        self._restarts = self._mismatches = 0
+        self._refused: tuple[int, InvalidInput] | None = None
         self._sent: dict[Pending, int] = {}
         self._results: dict[int, Any] = {}
         self._next = 0
@@ -65,26 +67,39 @@ class Split:
             return self.whole.outcome is not None
 
     def _outcome_with(self, start: int, outcome: Any) -> Result | Error | None:
-        if isinstance(outcome, InvalidInput) and self.whole.call.method != "sample":
-            return outcome.moved(start)
-        if isinstance(outcome, Error):
+        if isinstance(outcome, InvalidInput):
+            moved = outcome if self.whole.call.method == "sample" else outcome.moved(start)
+            self._refused, self._next = min(self._refused or (start, moved), (start, moved)), self.whole.call.count
+        elif isinstance(outcome, Error):
             return outcome
-        earlier = next(iter(self._results.values()), outcome)
-        if earlier.model_version != outcome.model_version:
-            # One call uses one version, so begin again with the new one.
-            self._restarts += 1
-            self._sent, self._results, self._next = {}, {}, 0
-            return ModelChanged("the model kept changing during the call") if self._restarts > _RESTARTS else None
+        if self._refused:  # an earlier part may yet hold an earlier bad row
+            return None if min(self._sent.values(), default=self._next) < self._refused[0] else self._refused[1]
+        if next(iter(self._results.values()), outcome).model_version != outcome.model_version:
+            return self._after_other_version(start)
+        self._mismatches = 0
         self._results[start] = outcome
         if self._sent or self._next < self.whole.call.count:
             return None
         joined: Result = join_results([self._results.pop(first) for first in sorted(self._results)])
         return joined
 
+    def _after_other_version(self, start: int) -> Error | None:
+        """One call uses one version. Another replica may still have the first; if none does, begin again."""
+        self._mismatches += 1
+        if self._mismatches < _MISMATCHES:
+            self._send_part(start)
+            return None
+        self._restarts += 1
+        self._sent, self._results, self._next, self._mismatches = {}, {}, 0, 0
+        return ModelChanged("the model kept changing during the call") if self._restarts > _RESTARTS else None
+
     def _send_more(self) -> None:
         while len(self._sent) < PARTS_IN_FLIGHT and self._next < self.whole.call.count:
-            start, self._next = self._next, self._next + self._rows
-            part = Pending(self.whole.call.part(start, self._next), self.whole.deadline, self)
-            part.alone = True
-            self._sent[part] = start
-            self._send(part)
+            self._next += self._rows
+            self._send_part(self._next - self._rows)
+
+    def _send_part(self, start: int) -> None:
+        part = Pending(self.whole.call.part(start, start + self._rows), self.whole.deadline, self)
+        part.alone = True
+        self._sent[part] = start
+        self._send(part)

@@ -30,11 +30,14 @@ class Wanted:
     as_text: Collection[str] = ()
     beside: Collection[str] = ()  # read as they were typed, to be kept or used as labels
     decimal: str | None = None  # "point" or "comma"; None to tell from the file
+    usual_decimal: str | None = None  # for a file that does not tell
 
     @staticmethod
     def by(model: ModelInfo, beside: Collection[str] = (), decimal: str | None = None) -> Wanted:
         """The model, and no block's content, decides each column's type."""
-        return Wanted(model.columns if model.input == "table" else None, (), model.text_columns, beside, decimal)
+        return Wanted(
+            model.columns if model.input == "table" else None, (), model.text_columns, beside, decimal, model.decimal
+        )
 
     @cached_property
     def _keys(self) -> list[set[str]]:

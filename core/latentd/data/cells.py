@@ -20,8 +20,9 @@ from latentd.values import MISSING_WORDS, require_name
 
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _MISSING = pa.array(sorted(MISSING_WORDS))
-_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_EITHER_WAY = r"^[+-]?[1-9]\d{{0,2}}[_{marks}]\d{{3}}$"
 _PROBE_ROWS = 64
+_MARKS = {"point": ".", "comma": ","}
 
 
 def _spelled_with(decimal: str) -> str:
@@ -46,14 +47,30 @@ class NumberStyle:
 
     delimiter: str | None = None
     decimal: str | None = "."
+    stated: bool = False  # by the user, and so not to be second-guessed
+    usual: str | None = None  # that of the model's training data, for a file that shows none
+
+    @staticmethod
+    def of_text(delimiter: str, wanted: Wanted) -> NumberStyle:
+        stated, usual = (_MARKS.get(name or "") for name in (wanted.decimal, wanted.usual_decimal))
+        return NumberStyle(delimiter, stated, stated is not None, usual)
+
+    def _doubtful_marks(self, decimal: str, own: Counter[str]) -> str:
+        """The marks that, before three digits, could be read either way in a column that is read with `decimal`."""
+        if self.stated:
+            return ""
+        if self.decimal is None:  # between commas, 1,234 is how spreadsheets write thousands
+            return {",": "", ";": ".,"}.get(self.delimiter or "", ",")
+        if decimal != self.decimal:
+            return ".,"
+        return "." if decimal == self.delimiter and not own else ""
 
     def learn(self, columns: Iterable[Any]) -> None:
         """Settle the decimal mark as soon as some cell can only be read one way."""
         if self.decimal is not None:
             return
         votes = sum((_votes(pc.utf8_trim_whitespace(pc.unique(column))) for column in columns), Counter[str]())
-        if votes:
-            self.decimal = votes.most_common()[0][0]
+        self.decimal = votes.most_common()[0][0] if votes else self.usual
 
     def reads_points_as_typed(self) -> bool:
         # Semicolons are what programs write where the decimal mark is a comma.
@@ -63,19 +80,16 @@ class NumberStyle:
         """The cells, with numbers respelled as Python would write them."""
         if self.delimiter is None:
             return cells
-        if self.decimal is None and self.delimiter != ",":
-            unclear = pc.match_substring_regex(cells, _EITHER_WAY)
-            if self.reads_points_as_typed():
-                unclear = pc.and_(unclear, pc.match_substring(cells, ","))
-            if (row := pc.index(unclear, True).as_py()) >= 0:
-                raise InvalidInput(
-                    "nothing in the file shows whether a number like 1,234 or 1.234 has decimals or thousands; "
-                    "say which mark is the decimal one with --decimal point or --decimal comma",
-                    row,
-                )
-        # A column may have been pasted in from elsewhere, so what it shows of itself comes first.
-        own = _votes(cells)
+        # A column may have been pasted in from elsewhere, so what it shows of itself counts too.
+        own = Counter[str]() if self.stated else _votes(cells)
         decimal = next(iter(own)) if len(own) == 1 else self.decimal or "."
+        unclear = pc.match_substring_regex(cells, _EITHER_WAY.format(marks=self._doubtful_marks(decimal, own)))
+        if (row := pc.index(unclear, True).as_py()) >= 0:
+            raise InvalidInput(
+                "the file does not show whether a number like 1,234 or 1.234 has decimals or thousands; "
+                "say which mark is the decimal one with --decimal point or --decimal comma",
+                row,
+            )
         joined = pc.replace_substring_regex(cells, f"[{',' if decimal == '.' else '.'}{_SPACES}]", "")
         is_number = pc.match_substring_regex(cells, _spelled_with(decimal))
         return pc.if_else(is_number, pc.replace_substring(joined, ",", "."), cells)
@@ -123,7 +137,7 @@ def table_block(source: Source, first_row: int, typed: Mapping[str, Any], wanted
     typed = {**typed, **{key: pa.repeat(value, count) for key, value in source.partitions.items() if key not in typed}}
     for name in wanted.columns or ():
         require_name(name, typed)
-    style.learn(typed.values())
+    style.learn(cells for name, cells in typed.items() if not wanted.is_text(name))
     columns = {}
     for name, cells in typed.items():
         if wanted.makes_rows_of(name):

@@ -6,7 +6,7 @@ import csv
 import io
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -26,10 +26,9 @@ from latentd.errors import InvalidInput
 
 _HEAD_ROWS = 60
 _SNIFFED_CHARACTERS = 20_000
-BLANK = " \t\xa0-"  # a row of nothing else is a gap or a ruler
+_BLANK = " \t\xa0-"
 _ONE_COLUMN = "\x1f"  # a delimiter that no file has
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum)\s*:?\s*", re.IGNORECASE)
-_DECIMAL_MARKS = {"point": ".", "comma": ","}
 _DELIMITERS = [",", ";", "\t", "|"]
 
 
@@ -39,7 +38,7 @@ def read(source: Source, wanted: Wanted) -> Iterator[Block]:
         delimiter = _delimiter_of(lines[:_HEAD_ROWS])
         header, skipped = _header_of(lines, delimiter)
         text.stream.read(len("".join(lines[:skipped]).encode()))
-        style = NumberStyle(delimiter, _DECIMAL_MARKS.get(wanted.decimal or ""))
+        style = NumberStyle.of_text(delimiter, wanted)
         has_rows = not text.head_is_all or any(line.strip("\r\n") for line in lines[skipped:])
         first_row = 0
         for batch, errors in _Body(text, delimiter, header.names).batches() if has_rows else ():
@@ -145,7 +144,7 @@ class _Body:
             order[order < 0] = np.arange(len(batch))
             batch = pa.concat_tables([pa.table(batch), _batch_of(cells, self._names)]).take(order)
         problems.update(self._swallowed_rows(batch))
-        kept = ~blank_rows(batch)
+        kept = ~_blank_rows(batch)
         kept[list(problems)] = True
         positions = np.cumsum(kept) - 1
         batch = batch if kept.all() else batch.filter(kept)
@@ -158,7 +157,7 @@ class _Body:
             cells = next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True), [])
         except csv.Error:
             return [""] * width, "a quote in it is never closed"
-        if not "".join(cells).strip(BLANK + "`\x1a"):
+        if not "".join(cells).strip(_BLANK + "`\x1a"):
             return [""] * width, None
         if len(cells) >= width and not "".join(cells[width:]).strip():
             return cells[:width], None
@@ -166,25 +165,32 @@ class _Body:
         return [""] * width, f"{hint}it has {len(cells)} cells, but the table has {width} columns"
 
     def _swallowed_rows(self, batch: Any) -> dict[int, str]:
-        """An unclosed quote in the last column takes in the rows below it, and leaves the width right."""
-        last, delimiters = batch.column(len(self._names) - 1), len(self._names) - 1
+        """An unclosed quote takes in the rows below it, up to the next quote, and may leave the width right."""
         found = {}
-        for row in np.flatnonzero(np.asarray(pc.match_substring(last, "\n"))).tolist():
-            lines = last[row].as_py().splitlines()[1:]
-            if (
-                delimiters
-                and lines
-                and all(line.count(self._delimiter) == delimiters for line in lines)
-                and (delimiters > 2 or len(lines) > 2)
-            ):
-                found[row] = f"a quote in it is never closed, and takes in the {len(lines)} rows below"
+        for column in batch.columns:
+            # Looking at its bytes at once is far quicker than looking at each cell.
+            chunks = getattr(column, "chunks", [column])
+            if any((np.frombuffer(chunk.buffers()[2] or b"", np.uint8) == ord("\n")).any() for chunk in chunks):
+                for row in np.flatnonzero(np.asarray(pc.match_substring(column, "\n"))).tolist():
+                    cell = column[row].as_py()
+                    lines = cell.rstrip().count("\n")
+                    if cell.count(self._delimiter) == lines * (len(self._names) - 1) > 2:
+                        found[row] = f"a quote in it is never closed, and takes in the {lines} rows below"
         return found
 
 
-def blank_rows(batch: Any) -> Any:
+def is_blank(row: Sequence[str]) -> bool:
+    """An empty row or a ruler. A single dash in every cell is a row of missing values."""
+    return not "".join(row).strip(_BLANK) and {cell.strip() for cell in row} != {"-"}
+
+
+def _blank_rows(batch: Any) -> Any:
     blank = np.ones(len(batch), bool)
     for column in batch.columns:
-        blank &= np.asarray(pc.equal(pc.utf8_trim(column, BLANK), ""))
+        blank &= np.asarray(pc.equal(pc.utf8_trim(column, _BLANK), ""))
         if not blank.any():
-            break
+            return blank
+    suspects = zip(*(column.filter(blank).to_pylist() for column in batch.columns), strict=True)
+    # In a table of one column, a missing value is written as "".
+    blank[blank] = [is_blank(row) and row != ("",) for row in suspects]
     return blank

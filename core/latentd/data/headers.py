@@ -47,9 +47,15 @@ def find_header(rows: Sequence[Sequence[str]]) -> Header:
         wide = [index for index in wide if index >= fullest]
     data = next((index for index in wide if _is_data(rows[index])), len(rows))
     above = [index for index in wide if index < data]
+    if not above and data and filled[data - 1] == len(rows[data - 1]) == width - 1 > 1 and not _is_data(rows[data - 1]):
+        return Header(_distinct_names(["", *rows[data - 1]]), data)  # R gives its column of row names no header
     if not above:
         if not _names_are_numbers(rows[data], [rows[index] for index in wide[1:]]):
-            return Header([str(position) for position in range(width)], data, unnamed=True)
+            # A short or sparse row of numbers is no title.
+            first = next(
+                (at for at, row in enumerate(rows[:data]) if filled[at] and all(map(_is_number_or_gap, row))), data
+            )
+            return Header([str(position) for position in range(width)], first, unnamed=True)
         chosen = data
     elif data < len(rows) and above[-1] == data - 1 and data > 1 and not filled[data - 2] and len(above) > 1:
         chosen = data - 1  # notes as wide as the table, then an empty row, then the header
@@ -62,6 +68,10 @@ def find_header(rows: Sequence[Sequence[str]]) -> Header:
 
 def _is_data(row: Sequence[str]) -> bool:
     return any(_NUMBER_LIKE.fullmatch(cell) for cell in row)
+
+
+def _is_number_or_gap(cell: str) -> bool:
+    return key_of(cell) is None or _is_data([cell])
 
 
 def _names_are_numbers(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from latentd.data.blocks import Block
 from latentd.rows import Array, Column, Table
-from latentd.values import key_of, match_name, text_of
+from latentd.values import key_of, label_key, match_name, text_of
 
 
 class Distinct(NamedTuple):
@@ -20,15 +20,16 @@ class Distinct(NamedTuple):
     codes: Array
 
     def among(self, wanted: Collection[str]) -> Array:
-        keys = set(map(key_of, wanted))
-        found: Array = np.array([key in keys for key in self.keys] + [False])[self.codes]
+        """Which rows have one of these labels. The empty one stands for rows that have none."""
+        keys = set(map(label_key, wanted))
+        found: Array = np.array([key in keys for key in (*self.keys, None)])[self.codes]
         return found
 
     def counts(self) -> Array:
         return np.bincount(self.codes[self.codes >= 0], minlength=len(self.keys))
 
 
-def distinct(column: Column) -> Distinct:
+def distinct(column: Column, key_for: Callable[[object], str | None] = key_of) -> Distinct:
     if isinstance(column, np.ndarray):
         values, codes = np.unique(column, return_inverse=True)
         spellings = [text_of(value) for value in values]
@@ -42,7 +43,7 @@ def distinct(column: Column) -> Distinct:
     numbered: dict[str, int] = {}
     texts, renumbered = list[str](), [-1] * (len(spellings) + 1)
     for index, spelling in enumerate(spellings):
-        if used[index] and (key := key_of(spelling)) is not None:
+        if used[index] and (key := key_for(spelling)) is not None:
             if key not in numbered:
                 numbered[key] = len(texts)
                 texts.append(spelling.strip())
@@ -60,4 +61,4 @@ def labels_of(block: Block, column: str | None, required: bool = True) -> Distin
     ):
         return None
     labels = block.column(column) if column else block.labels
-    return None if labels is None else distinct(labels)
+    return None if labels is None else distinct(labels, label_key)

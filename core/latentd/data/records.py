@@ -15,7 +15,7 @@ import python_calamine
 
 from latentd.data.blocks import BLOCK_BYTES, BLOCK_ROWS, Block, Wanted
 from latentd.data.cells import NumberStyle, table_block
-from latentd.data.delimited import BLANK, sheet_block
+from latentd.data.delimited import is_blank, sheet_block
 from latentd.data.headers import MOST_COLUMNS, find_header
 from latentd.data.sources import Source
 from latentd.data.text import open_text
@@ -82,14 +82,14 @@ def read_workbook(source: Source, wanted: Wanted) -> Iterator[Block]:
     except python_calamine.CalamineError as error:
         raise InvalidInput(f"it is damaged, protected, or not a workbook: {error}") from None
     # Numbers that were typed as text follow some locale. The real ones are then spelled the same way.
-    style = NumberStyle(",", None)
+    style = NumberStyle.of_text("\t", wanted)
     first_columns = zip(*islice(sheet.iter_rows(), _HEAD_ROWS), strict=True)
     style.learn(pa.array([cell for cell in column if isinstance(cell, str)], pa.string()) for column in first_columns)
     style.decimal = style.decimal or "."
     rows = _text_rows(sheet, style.decimal)
     head = list(islice(rows, _HEAD_ROWS))
     header = find_header(head)
-    body = (row for row in chain(head[header.first_data_row :], rows) if "".join(row).strip(BLANK))
+    body = (row for row in chain(head[header.first_data_row :], rows) if not is_blank(row))
     first_row = 0
     while (chunk := list(islice(body, BLOCK_ROWS // 4))) or not first_row:
         columns = [pa.array([row[at] for row in chunk], pa.string()) for at in range(len(header.names))]

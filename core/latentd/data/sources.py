@@ -80,7 +80,8 @@ def _sources_of(spec: str, without: Sequence[Location]) -> list[Source]:
     found: list[tuple[Location, str, list[str]]] = []
     for file in files:
         parts = file.path.removeprefix(root.path).strip("/").split("/")
-        if any(part.startswith((".", "_", "~$")) and "=" not in part for part in parts):
+        # Folders such as Spark's _temporary hold no data, but cameras do name photographs _DSC0001.JPG.
+        if parts[-1].startswith((".", "~$")) or any(part[:1] in "._" and "=" not in part for part in parts[:-1]):
             continue
         depth = _matched_depth(parts, pattern)
         if depth is not None and (kind := format_of(file, named=depth == len(parts))):

@@ -30,16 +30,16 @@ def write_tables(file: BinaryIO, extension: str, tables: Iterable[Any]) -> None:
 
 
 def _like(first: Any, table: Any) -> Any:
-    for field, other in zip(first.schema, table.schema, strict=True):
+    """A kept column may have another type in a later input. Text must not become numbers: 007 is not 7."""
+    for index, (field, other) in enumerate(zip(first.schema, table.schema, strict=True)):
         if field.type != other.type:
+            refusal = InvalidInput(f"it is {field.type} in one input and {other.type} in another", column=field.name)
+            if "string" in str(other.type) and "string" not in str(field.type):
+                raise refusal
             try:
-                table = table.set_column(
-                    table.schema.get_field_index(field.name), field, table[field.name].cast(field.type)
-                )
+                table = table.set_column(index, field, table[index].cast(field.type))
             except pa.ArrowException:
-                raise InvalidInput(
-                    f"it is {field.type} in one input and {other.type} in another", column=field.name
-                ) from None
+                raise refusal from None
     return table
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 import msgspec
 
 from latentd.data.locations import locate
-from latentd.data.stores import Location
+from latentd.data.stores import Disk, Location
 from latentd.errors import InvalidInput, ModelNotFound, Unsupported
 from latentd.runtime.manifest import FORMAT, GraphFile, Manifest
 
@@ -91,7 +91,9 @@ def check_destination(path: str | os.PathLike[str], overwrite: bool) -> None:
     if not present:
         folder.check_writable()
         return
-    if not (present <= _OWN_NAMES and MANIFEST in present and _is_ours(folder / MANIFEST)):
+    # An object store has no rename, so a write that was cut short leaves graphs without their manifest.
+    ours = _is_ours(folder / MANIFEST) if MANIFEST in present else not isinstance(folder, Disk)
+    if not (ours and present <= _OWN_NAMES):
         raise InvalidInput(f"{folder} holds files that latentd did not write, so it won't be replaced")
     if not overwrite:
         raise InvalidInput(f"{folder} already holds a model; --overwrite replaces it")

@@ -18,7 +18,7 @@ from latentd.runtime.inputs import describe, rows_where
 from latentd.runtime.sampling import NO_LABEL, Draws, Mixture, draw, match_marginals
 from latentd.runtime.stages import Graphs, Stage, Work
 from latentd.runtime.tables import TableCodec
-from latentd.values import key_of, listing
+from latentd.values import label_key, listing
 
 # Far beyond any real code, and far below where float32 overflows in the decoder.
 _LARGEST_CODE = 1e15
@@ -30,7 +30,7 @@ class Generating:
         self._version = files.version
         self._manifest = files.manifest
         self._conditional = files.manifest.labels.conditional
-        self._classes = {key_of(label): index for index, label in enumerate(files.manifest.labels.classes)}
+        self._classes = {label_key(label): index for index, label in enumerate(files.manifest.labels.classes)}
         # A conditional encoder also tells which label it used, having guessed any that was not given.
         outputs = ["mean", "log_variance", "used_label"] if self._conditional else ["mean", "log_variance"]
         self._encoder = Stage("encode", graphs, "encoder.onnx", outputs)
@@ -124,7 +124,7 @@ class Generating:
             return np.full(count, NO_LABEL, np.int64)
         if not self._classes:
             raise Unsupported("this model was trained without labels")
-        known = {label: self._classes.get(key_of(label), NO_LABEL) for label in set(call.labels)}
+        known = {label: self._classes.get(label_key(label), NO_LABEL) for label in set(call.labels)}
         indexes = np.array([known[label] for label in call.labels], np.int64)
         for row in rows_where(indexes == NO_LABEL, every=False):
             problem = f"the label must be one of {listing(self._manifest.labels.classes)}"

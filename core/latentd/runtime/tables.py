@@ -89,7 +89,8 @@ class TableCodec:
 
     def _match_names(self, present: tuple[str, ...]) -> list[str]:
         shape, names = self.schema.shape, dict.fromkeys(present)
-        if shape is not None and present == tuple(map(str, range(len(present)))):
+        trained = [*self._names, *self.schema.left_out]
+        if present == tuple(map(str, range(len(present)))) and (shape is not None or all(map(str.isdecimal, trained))):
             return [str(position) for position in self._positions(len(present))]
         if shape is not None and self._codecs[0].name not in names:
             raise InvalidInput(
@@ -102,7 +103,7 @@ class TableCodec:
         """Unnamed rows may hold every column that training saw, or just those that the model uses."""
         if width == len(self._codecs):
             return list(range(width))
-        if width != math.prod(self.schema.shape or []):
+        if width != math.prod(self.schema.shape or [len(self._codecs) + len(self.schema.left_out)]):
             raise InvalidInput(f"expected {len(self._codecs)} columns, got {width}")
         return [int(codec.name) for codec in self._codecs]
 

@@ -580,6 +580,7 @@ class ModelInfo(google.protobuf.message.Message):
     NORMAL_LABELS_FIELD_NUMBER: builtins.int
     FALSE_ALARM_RATE_FIELD_NUMBER: builtins.int
     DEVICE_FIELD_NUMBER: builtins.int
+    DECIMAL_FIELD_NUMBER: builtins.int
     name: builtins.str
     model_version: builtins.str
     input: builtins.str
@@ -590,6 +591,8 @@ class ModelInfo(google.protobuf.message.Message):
     label_column: builtins.str
     false_alarm_rate: builtins.float
     device: builtins.str
+    decimal: builtins.str
+    """"point" or "comma", if training was told which is the decimal mark of its text files."""
     @property
     def operations(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
@@ -624,8 +627,9 @@ class ModelInfo(google.protobuf.message.Message):
         normal_labels: collections.abc.Iterable[builtins.str] | None = ...,
         false_alarm_rate: builtins.float = ...,
         device: builtins.str = ...,
+        decimal: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "conditional", b"conditional", "device", b"device", "dtype", b"dtype", "false_alarm_rate", b"false_alarm_rate", "input", b"input", "label_column", b"label_column", "labels", b"labels", "latent_size", b"latent_size", "model_version", b"model_version", "name", b"name", "normal_labels", b"normal_labels", "operations", b"operations", "shape", b"shape", "text_columns", b"text_columns"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "conditional", b"conditional", "decimal", b"decimal", "device", b"device", "dtype", b"dtype", "false_alarm_rate", b"false_alarm_rate", "input", b"input", "label_column", b"label_column", "labels", b"labels", "latent_size", b"latent_size", "model_version", b"model_version", "name", b"name", "normal_labels", b"normal_labels", "operations", b"operations", "shape", b"shape", "text_columns", b"text_columns"]) -> None: ...
 
 global___ModelInfo = ModelInfo
 

@@ -83,6 +83,8 @@ def write_rows(message: pb.Rows, rows: Rows, raw: bool = True) -> None:
         write_tensor(message.tensor, rows, raw)
     elif isinstance(rows, Images):
         message.images.extend(rows.files)
+    elif len(rows) and not rows.columns:
+        raise InvalidInput("the rows have no columns")
     else:
         for name, column in rows.columns.items():
             _write_column(message.columns.add(name=name), column, raw)

@@ -59,7 +59,7 @@ def test_a_call_past_the_message_limit_is_split_and_errors_keep_their_row(server
         np.testing.assert_allclose(
             client.encode(rows).mean[-1000:], array_model.encode(rows[:1000]).mean, rtol=1e-4, atol=1e-5
         )
-        rows[20_001, 3] = np.inf
+        rows[[20_001, 20_500, 25_000], 3] = np.inf
         with pytest.raises(latentd.InvalidInput) as raised:
             client.score(rows)
     assert (raised.value.row, raised.value.column) == (20_001, "3")

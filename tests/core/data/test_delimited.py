@@ -71,6 +71,10 @@ def test_compressed_files_are_unpacked(tmp_path):
         ("a,b\nx,\ny,z\n", {"a": ["x", "y"], "b": ["", "z"]}),
         ('a, b\n1, "x, y"\n2, "z"\n', {"a": [1, 2], "b": ["x, y", "z"]}),
         ('a,b\n1,"two\nlines"\n2,z\n', {"a": [1, 2], "b": ["two\nlines", "z"]}),
+        (",,,5\n1,2,3,4\n", {"0": [None, 1], "1": [None, 2], "2": [None, 3], "3": [5, 4]}),
+        ("a\tb\nr1\t1\t2\nr2\t3\t4\n", {"(column 1)": ["r1", "r2"], "a": [1, 3], "b": [2, 4]}),
+        ("a,b\n1,2\n-,-\n", {"a": [1, None], "b": [2, None]}),
+        ('a\n1\n""\n2\n', {"a": [1, None, 2]}),
         ("a;b\n", {"a": [], "b": []}),
     ],
 )
@@ -91,6 +95,10 @@ def test_an_ambiguous_number_is_refused_until_the_mark_is_named(tmp_path):
     ("content", "words"),
     [
         ("", "empty"),
+        ('a,b,c\n1,"x,3\n2,y,4\n3,"z",5\n', "never closed"),
+        ("2.5,3\n1,2,3\n4,5,6\n", "row 0 .*2 cells"),
+        ("a;b\n1.200;1,5\n1.5;2,5\n950;3,5\n", "--decimal"),
+        ('volts,tags\n3.712,"1,2"\n3.698,"4,7"\n', "--decimal"),
         (CLEAN + "Total,-0.75,1238\n", "row 3 .*totals"),
         (CLEAN + "west,1\n", r"row 3 .*2 cells"),
         ('a,b,c,d\n1,2,3,"x\n4,5,6,y\n7,8,9,z\n', "never closed"),

@@ -15,7 +15,7 @@ from latentd.errors import InvalidInput
 from latentd.rows import Array, Rows, Table, concatenate, layout_of, take
 from latentd.runtime.columns import NumberCodec
 from latentd.runtime.schema import NumberColumn
-from latentd.values import key_of, listing, require_name
+from latentd.values import label_key, listing, require_name
 from latentd_training.settings import Settings
 
 log = logging.getLogger("latentd")
@@ -129,6 +129,7 @@ class _Labels:
         self._remembered = remembered  # from an earlier model, whose labels new data need not have
         self._numbers: dict[str, int] = {}
         self._texts: list[str] = []
+        self._has_blanks = False
 
     def of(self, block: Block) -> tuple[Array, Array]:
         """Each row's label number, and whether to train on it."""
@@ -138,10 +139,11 @@ class _Labels:
             if normal and not self._remembered:
                 raise InvalidInput("--normal needs labels: name a --label-column, or put images in subfolders")
             return np.full(count, -1), np.ones(count, bool)
+        self._has_blanks |= bool(self._settings.label_column) and bool((labels.codes < 0).any())
         return self._numbered(labels)[labels.codes], labels.among(normal) if normal else np.ones(count, bool)
 
     def _numbered(self, labels: Distinct) -> Array:
-        normal = set(map(key_of, self._settings.normal))
+        normal = set(map(label_key, self._settings.normal))
         for key, text in zip(labels.keys, labels.texts, strict=True):
             if key not in self._numbers and (len(self._texts) <= MOST_CLASSES or key in normal):
                 self._numbers[key] = len(self._texts)
@@ -150,9 +152,14 @@ class _Labels:
 
     def check(self) -> None:
         normal = self._settings.normal
-        absent = [label for label in normal if key_of(label) not in self._numbers]
+        absent = [label for label in normal if label_key(label) not in (*self._numbers, *[None] * self._has_blanks)]
         if self._texts and absent and (len(absent) == len(normal) or not self._remembered):
             raise InvalidInput(f"no row has the label {listing(absent)}; the labels are {listing(self._texts)}")
+        if not normal and len(self._texts) == 1 and self._has_blanks:
+            raise InvalidInput(
+                f"some rows have the label {listing(self._texts)} and the others have none. "
+                "Say which is normal with --normal, where '' stands for none, or name both to learn both"
+            )
         if not normal and len(self._texts) == 2:
             raise InvalidInput(
                 f"the data has two labels, {listing(self._texts)}, and one may mark anomalies. "

@@ -34,7 +34,7 @@ class PatchScore(Score):
         self.usual = (by_place + _PRIOR_IMAGES * heat.mean()) / (len(images) + _PRIOR_IMAGES) + 1e-9
 
     def _raw_heat(self, residuals: Tensor) -> Tensor:
-        whitened = residuals @ self.whitening
+        whitened: Tensor = residuals @ self.whitening
         return (whitened * whitened).mean(1)
 
     def forward(self, run: Pass) -> tuple[Tensor, Tensor]:
