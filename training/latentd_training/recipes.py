@@ -64,7 +64,7 @@ def default_recipe(dataset: Dataset, settings: Settings, observation: Observatio
         # Adam's steps move a wide layer's output further.
         rate = 0.015 * min(1, 96 / max(settings.hidden or [96]))
         # At a beta of 1 the codes keep too little of a row to reconstruct it, or to sample well.
-        return Recipe([96, 96], min(16, size + 1), 0.1, 256, rate, 0.1, int(max(100, min(steps, 300 * examples / 256))))
+        return Recipe([96, 96], min(16, size + 1), 0.1, 256, rate, 0.1, int(max(250, min(steps, 300 * examples / 256))))
     if dataset.arch == "features":
         # Most patches are plain surface. Refocusing teaches the rare normal ones, such as edges and marks.
         return Recipe([1280], 128, 0.2, 256, 0.0015, 0.01, _steps(10, examples, 256, 600, 3000), refocus=(0.25, 0.5))

@@ -16,7 +16,7 @@ _SMALLEST_P = np.finfo(np.float64).tiny
 
 
 def fit_calibration(scores: Array, false_alarm_rate: float, hottest: Array | None = None) -> Calibration:
-    """From the scores of normal rows that were not trained on, and each one's hottest spot if they are images."""
+    """From the scores of normal rows that were not trained on, and how hot each gets if they are images."""
     count = len(scores)
     if count < FEWEST_ROWS:
         raise InvalidInput(f"calibration needs at least {FEWEST_ROWS} normal rows, got {count}")

@@ -22,7 +22,7 @@ class Calibration(Struct):
     shares: list[float]  # of normal rows that score at least so high
     tail_scale: float
     tail_shape: float
-    heat_scale: float = 1.0  # the raw heat that a normal image's hottest spot rarely passes
+    heat_scale: float = 1.0  # the raw heat that the hottest 2% of a normal image rarely pass
 
 
 class Component(Struct):

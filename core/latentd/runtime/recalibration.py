@@ -21,6 +21,8 @@ from latentd.runtime.schema import ImageSchema
 from latentd.values import listing
 
 _CHUNK_VALUES = 2**22
+# Not the maximum: one stray pixel is hot in most normal images, and beside it no defect would show.
+_HOT_SHARE = 0.98
 
 
 def normal_tensors(model: Model, sources: Sequence[Source], decimal: str | None = None) -> Iterator[Array]:
@@ -45,7 +47,7 @@ def normal_tensors(model: Model, sources: Sequence[Source], decimal: str | None 
 
 
 def raw_scores(model: Model, tensors: Iterable[Array]) -> tuple[Array, Array | None]:
-    """Each row's score and, for images, its hottest spot."""
+    """Each row's score and, for images, the heat that its hottest places pass."""
     has_heat = isinstance(model.manifest.schema, ImageSchema)
     session, step = model.graphs.session("scorer.onnx"), max(1, _CHUNK_VALUES // model.row_values)
     scores, hottest = [], []
@@ -53,7 +55,7 @@ def raw_scores(model: Model, tensors: Iterable[Array]) -> tuple[Array, Array | N
         for start in range(0, len(tensor), step):
             outputs = session.run(["score", "heatmap"] if has_heat else ["score"], [tensor[start : start + step]])
             scores.append(outputs[0])
-            hottest += [heat.max(axis=(1, 2)) for heat in outputs[1:]]
+            hottest += [np.quantile(heat, _HOT_SHARE, axis=(1, 2)) for heat in outputs[1:]]
     return np.concatenate(scores), np.concatenate(hottest) if has_heat else None
 
 

@@ -44,7 +44,7 @@ def _histogram(subject: Subject) -> Picture:
             label=name,
         )
     axes.axvline(threshold, color="black", linestyle="--", label=f"threshold, {threshold:.3g}")
-    axes.legend()
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     return chart(
         axes, "How high the items score." + " The last bar holds all that are higher still." * bool(scores.max() > high)
     )
@@ -69,7 +69,7 @@ def _roc_curve(subject: Subject) -> list[Picture]:
 
 def worst_section(subject: Subject) -> Section:
     if subject.is_image:
-        text = "Each item beside its heat map. Yellow is as hot as a normal image rarely gets, and red is twice that."
+        text = "Each item beside its heat map. Yellow is a heat that normal images rarely reach, and red is twice that."
         return Section("Worst items", text, [_heat_tile(subject, item) for item in subject.worst])
     rows = []
     for item in subject.worst:

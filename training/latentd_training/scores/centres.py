@@ -25,10 +25,13 @@ def local_whitening(rows: Tensor) -> Tensor:
     """Whitens the differences between neighbours, so a step counts for more where normal rows don't vary.
     `rows` are in random order."""
     among = rows[:2000].double()
-    gaps = (among[:1000, None] - among[_nearest(among[:1000], among, 6)[:, 1:]]).flatten(0, 1)
-    values, vectors = torch.linalg.eigh(gaps.T @ gaps / len(gaps))
-    # With many columns the small directions are mostly noise, so they are stretched less.
-    whitening: Tensor = vectors * (values.relu() / values.mean().clamp(min=1e-12) + rows.shape[1] / 100).rsqrt()
+    measured = among
+    for _ in range(2):  # the second time, with neighbours that the first metric found
+        gaps = (among[:1000, None] - among[_nearest(measured[:1000], measured, 6)[:, 1:]]).flatten(0, 1)
+        values, vectors = torch.linalg.eigh(gaps.T @ gaps / len(gaps))
+        # With many columns the small directions are mostly noise, so they are stretched less.
+        whitening: Tensor = vectors * (values.relu() / values.mean().clamp(min=1e-12) + rows.shape[1] / 100).rsqrt()
+        measured = among @ whitening
     return whitening.float()
 
 

@@ -18,7 +18,7 @@ from latentd_training.vae import Vae
 
 # Of: the whitened distance to the nearest centre, the city-block distance to a few near ones, the
 # encoder's suspicion, and the decoder's residual.
-_WEIGHTS = torch.tensor([0.6, 0.25, 0.15, 0.12])
+_WEIGHTS = torch.tensor([0.6, 0.25, 0.25, 0.25])
 _GROUPS = 4
 _HALF_TRUST_ROWS = 300  # a network that was trained on few rows counts for less
 _STATE_LENGTH = 0.7  # so that two categories lie about one spread apart
