@@ -17,6 +17,7 @@ from latentd.calls import Call
 from latentd.errors import DeadlineExceeded, Error, Overloaded, Unavailable
 from latentd.results import ModelList, Result, Scores
 from latentd.rows import Images
+from latentd.runtime.images import ImageCodec
 from latentd.runtime.model import Model
 from latentd.runtime.stages import Work
 from latentd.wire.status import code_of
@@ -179,6 +180,9 @@ def _is_light(model: Model, call: Call[Any]) -> bool:
     rows, options = call.rows, call.options
     if isinstance(rows, Images):
         return False
+    only_draws = call.method == "decode" or (call.method == "sample" and not len(rows))
+    if only_draws and isinstance(model.codec, ImageCodec):
+        return call.count * model.row_values <= LIGHT_BYTES
     if isinstance(rows, np.ndarray):
         if rows.nbytes > LIGHT_BYTES:
             return False

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import gc
 import logging
+import platform
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -23,9 +25,15 @@ from latentd_service.transports.http_server import HttpServer
 
 log = logging.getLogger("latentd")
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+
 
 def serve(settings: Settings) -> None:
     """Runs until SIGTERM or SIGINT."""
+    if platform.libc_ver()[0] == "glibc":
+        # By default each large message's memory goes back to the kernel, and faults in again for the next.
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 64 * 2**20)
+        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 16 * 2**20)
     uvloop.run(_serve(settings))
 
 

@@ -44,6 +44,8 @@ class Trainer:
             self._parameters, betas=(0.9, 0.95), weight_decay=recipe.weight_decay, fused=True
         )
         self._epoch_steps = math.ceil(len(training.stored) / recipe.batch_size)
+        has_bfloat16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+        self._precision = torch.autocast("cpu", torch.bfloat16, recipe.mixed_precision and has_bfloat16)
         self._order: tuple[int, Tensor] | None = None
         self._check_steps = max(1, min(max(self._epoch_steps, 80), 500, recipe.steps // 12))
         shown = [
@@ -93,7 +95,8 @@ class Trainer:
             done = (self.step + 0.5) / recipe.steps
             self._optimiser.param_groups[0]["lr"] = recipe.learning_rate * min(1, done / 0.03, 2 * (1 - done))
             lesson = vae.observation.lesson(data.stored.index_select(0, rows))
-            losses = vae.losses(lesson, data.labels[rows] if vae.classes else None)
+            with self._precision:
+                losses = vae.losses(lesson, data.labels[rows] if vae.classes else None)
             reconstruction, kl = losses.reconstruction.mean(), losses.kl.sum() / len(rows)
             loss = torch.add(reconstruction, kl, alpha=recipe.beta * min(1, done / _BETA_WARM_UP))
             for parameter in self._parameters:

@@ -34,6 +34,8 @@ class Recipe:
     steps: int
     # The shares of the run after which badly fitted examples are drawn more often.
     refocus: tuple[float, ...] = ()
+    # Whether its matrix products are large enough to gain from bfloat16, on a CPU that has it.
+    mixed_precision: bool = False
 
     def under(self, settings: Settings, examples: int) -> Recipe:
         batch_size = min(settings.batch_size or self.batch_size, examples)
@@ -70,7 +72,9 @@ def default_recipe(dataset: Dataset, settings: Settings, observation: Observatio
         return Recipe([1280], 128, 0.2, 256, 0.0015, 0.01, _steps(10, examples, 256, 600, 3000), refocus=(0.25, 0.5))
     beta = 1.0 if settings.likelihood == "bernoulli" else 4.0
     if dataset.arch == "mlp":
-        return Recipe([512, 256], 32, beta, 128, 0.002, 0.01, _steps(20, examples, 128, 1000, 8000))
+        return Recipe(
+            [512, 256], 32, beta, 128, 0.002, 0.01, _steps(20, examples, 128, 1000, 8000), mixed_precision=True
+        )
     assert isinstance(dataset.schema, ImageSchema)
     # A large image is many examples in one, so fewer make a batch, and a step's cost stays bounded.
     batch = int(np.clip(2**17 // (dataset.schema.height * dataset.schema.width), 8, 64))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read on import
@@ -24,6 +26,7 @@ PROVIDERS: dict[str, Any] = {
     # TF32 would move scores away from those that the threshold was calibrated on.
     "cuda": (CUDA, {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}),
 }
+_RUNS_PER_WORKER = 2
 _GPU_BATCH_FACTOR = 32
 _LARGEST_GPU_BATCH = 4096
 
@@ -77,11 +80,20 @@ class CpuSession:
         self._session = open_session(graph, "cpu", threads if shares_operators else 1)
         self._inputs = [node.name for node in self._session.get_inputs()]
         self._rows = batch_rows
-        self._spread = map if shares_operators or threads == 1 else ThreadPoolExecutor(threads, "latentd-run").map
+        self._workers = 1 if shares_operators else threads
+        self._pool = ThreadPoolExecutor(self._workers, "latentd-run")
 
     def run(self, outputs: list[str], inputs: Sequence[Array]) -> list[Array]:
+        count = len(inputs[0])
+        if count <= self._rows or self._workers == 1:
+            return self._run_here(outputs, inputs)
+        # A few long runs of chunks, because handing over each one would have the threads fight for the GIL.
+        share = self._rows * math.ceil(count / (self._rows * self._workers * _RUNS_PER_WORKER))
+        return _in_chunks(partial(self._run_here, outputs), inputs, share, self._pool.map)
+
+    def _run_here(self, outputs: list[str], inputs: Sequence[Array]) -> list[Array]:
         if len(inputs[0]) > self._rows:
-            return _in_chunks(lambda chunk: self.run(outputs, chunk), inputs, self._rows, self._spread)
+            return _in_chunks(partial(self._run_here, outputs), inputs, self._rows, map)
         arrays: list[Array] = self._session.run(outputs, dict(zip(self._inputs, inputs, strict=True)))
         return arrays
 
