@@ -21,6 +21,7 @@ from latentd_service.metrics import ModelMetrics
 # A longer batch is no more efficient, and everything that arrives meanwhile waits for it.
 _BATCH_SECONDS = 0.02
 _MOST_BATCH_ROWS = 8192
+_BATCHES_IN_A_ROW = 4
 # A hop to a thread costs more than a short batch, and a long one on the event loop stalls probes.
 _INLINE_SECONDS = 0.002
 
@@ -144,8 +145,10 @@ class Batcher:
             )
             ticket.taken += count
             rows += count
-            if ticket.taken < ticket.rows:
+            if ticket.rows - ticket.taken > _BATCHES_IN_A_ROW * cap:
                 lane.tickets.append(ticket)  # behind the others, so that a huge call holds up no small one
+            elif ticket.taken < ticket.rows:
+                lane.tickets.appendleft(ticket)  # queuing twice could waste what has been done
         return batch, rows
 
     def _finish(self, batch: list[tuple[_Ticket, Sequence[Array]]], outcome: Sequence[Array] | Exception) -> None:

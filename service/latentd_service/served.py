@@ -88,8 +88,9 @@ class Served:
         if self._held_rows:
             if self._held_rows + weight > limit or self._held_bytes + weight_bytes > MOST_PENDING_BYTES:
                 raise Overloaded(f"the queue for {model.name} is full; try again shortly")
-            if seconds_left < self.batcher.expected_seconds(self.current.paces["score"], self._held_rows):
-                raise Overloaded(f"the queue for {model.name} is longer than the call's deadline")
+            # With room to spare: work that is admitted on the very edge finishes just too late.
+            if seconds_left < 1.5 * self.batcher.expected_seconds(self.current.paces["score"], self._held_rows):
+                raise Overloaded(f"the queue for {model.name} is too long for the call's deadline")
         self._held_rows += weight
         self._held_bytes += weight_bytes
         self.metrics.pending_rows += rows
