@@ -17,6 +17,7 @@ from typing import Any
 import latentd
 import loads
 import servers
+from chart import draw_chart
 from common import CACHE, DATA, idx, print_hardware, print_table, typical_seconds
 from latentd.rows import Array
 from latentd.runtime.sessions import open_session
@@ -166,6 +167,11 @@ def main() -> None:
     rates, starts = measure(fp32, images, options.only or list(SERVERS), SHAPES)
     print_rates("Calls a second, by rows in a call x calls in flight", rates, SHAPES)
     if not options.only:
+        many = {key[:2]: rate.calls for key, rate in rates.items() if key[2] == SHAPES[1]}
+        draw_chart(
+            {", ".join(pair): calls for pair, calls in many.items() if pair[1] and "empty" not in pair[0]},
+            CACHE / "serving.png",
+        )
         int8_rates = measure(int8, images, ["latentd", "Triton", "MLServer"], SHAPES[3:])[0]
         print_rates("The same, with the int8 graph", int8_rates, SHAPES[3:])
         print_ratios(rates, int8_rates, starts, other_operations(fp32, images))
