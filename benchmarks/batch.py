@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from common import DATA, ROOT, print_hardware, print_table, timed
+from common import DATA, ROOT, measured_command, print_hardware, print_table, timed
 from latentd.rows import Array
 from latentd.runtime.model import Model
 from latentd.runtime.sessions import open_session
@@ -50,23 +50,11 @@ def alone(model: Model, rows: Array) -> float:
 def job(folder: Path, name: str, count: int, wanted: Array) -> tuple[float, float]:
     """Seconds, and peak megabytes."""
     out = folder / f"{name}-scores"
-    command = [
-        "/usr/bin/time",
-        "-f",
-        "%M",
-        sys.executable,
-        "-m",
-        "latentd_cli",
-        "score",
-        folder / "model",
-        folder / name,
-        f"--out={out}/",
-    ]
-    done, seconds = timed(subprocess.run, command, capture_output=True, text=True, check=True)
+    seconds, peak = measured_command("score", folder / "model", folder / name, f"--out={out}/")
     np.testing.assert_allclose(
         pq.read_table(out, columns=["score"])["score"], np.tile(wanted, count // MILLION), rtol=1e-5
     )
-    return seconds, int(done.stderr.split()[-1]) / 1024
+    return seconds, peak
 
 
 def main() -> None:

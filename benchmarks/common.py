@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import platform
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -36,6 +38,13 @@ def idx(folder: Path, split: str) -> tuple[Array, Array]:
 def timed(function: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, float]:
     started = time.perf_counter()
     return function(*arguments, **options), time.perf_counter() - started
+
+
+def measured_command(*arguments: Any) -> tuple[float, float]:
+    """Run `latentd` with these arguments. Gives its seconds, and its peak megabytes."""
+    command = ["/usr/bin/time", "-f", "%M", sys.executable, "-m", "latentd_cli", *arguments]
+    done, seconds = timed(subprocess.run, command, capture_output=True, text=True, check=True)
+    return seconds, int(done.stderr.split()[-1]) / 1024
 
 
 def typical_seconds(function: Callable[[], object], budget: float = 0.3) -> float:

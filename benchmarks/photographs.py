@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 from PIL import Image
 
 import latentd
-from common import CACHE, DATA, ROOT, detection, print_hardware, print_table, timed
+from common import CACHE, DATA, ROOT, detection, measured_command, print_hardware, print_table, timed
 from environments import environment
 from latentd.data.images import decode_image
 from latentd.rows import Array
@@ -43,28 +42,14 @@ def pixel_auroc(heat: Array) -> float:
     return detection(maps.ravel(), masks.ravel())[0]
 
 
-def ours(name: str, *options: str) -> tuple[Model, list[object]]:
+def ours(name: str) -> tuple[Model, list[object]]:
     folder = CACHE / "tiles"
-    command = [
-        "/usr/bin/time",
-        "-f",
-        "%M",
-        sys.executable,
-        "-m",
-        "latentd_cli",
-        "train",
-        TILES / "train",
-        "--out",
-        folder,
-        "--overwrite",
-        *options,
-    ]
-    done, training = timed(subprocess.run, command, capture_output=True, text=True, check=True)
+    training, peak = measured_command("train", TILES / "train", "--out", folder, "--overwrite")
     model = latentd.load(folder)
     result, seconds = timed(model.score, TEST, heatmap=True)  # from the files, decoding included
     assert result.heatmap is not None
     print(
-        f"{name}: trained in {training:.0f} s and {int(done.stderr.split()[-1]) / 2**20:.1f} GB; pixel "
+        f"{name}: trained in {training:.0f} s and {peak / 1024:.1f} GB; pixel "
         f"AUROC {pixel_auroc(result.heatmap):.1f}; "
         f"{result.anomaly[IS_DEFECTIVE].mean():.0%} of defects flagged, and "
         f"{result.anomaly[~IS_DEFECTIVE].mean():.1%} of good tiles",
