@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO, Self
 
+import pyarrow as pa
 import pyarrow.fs
 
 from latentd.data.stores import Location, Stamp
@@ -69,7 +70,9 @@ class S3(Location):
         with tempfile.NamedTemporaryFile() as spool:
             yield spool.file  # type: ignore[misc]
             spool.flush()
-            pyarrow.fs.copy_files(spool.name, self._key, destination_filesystem=self._bucket)
+            # Not `copy_files`, which ignores a failed upload and may then store an empty object.
+            with pa.memory_map(spool.name) as whole, self._bucket.open_output_stream(self._key, None) as upload:
+                upload.write(whole.read_buffer())
 
     def replace_folder(self, contents: Mapping[str, bytes]) -> None:
         stale = set(self.files_below())
