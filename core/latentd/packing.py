@@ -122,13 +122,30 @@ def _from_arrow(values: Any) -> Column:
         exact = values.cast(pa.float64(), safe=False) if values.null_count and kind != pa.float32() else values
         return np.asarray(exact)
     if pa.types.is_nested(kind):
-        return Cells(values.to_pylist())
+        return Cells(python_cells(values))
     if pa.types.is_temporal(kind):
         values = values.cast(pa.string())
     encoded = values.dictionary_encode()
     if isinstance(encoded, pa.ChunkedArray):
         encoded = encoded.combine_chunks()
     return Cells(encoded.dictionary.to_pylist(), np.asarray(encoded.indices.cast(pa.int32()).fill_null(-1)))
+
+
+def python_cells(column: Any) -> list[Any]:
+    """An Arrow column's values. Times in nanoseconds become text, because Python's own types can't hold them."""
+    import pyarrow as pa
+
+    def held(kind: Any) -> Any:
+        if "[ns" not in str(kind):
+            return kind
+        if pa.types.is_struct(kind):
+            return pa.struct([field.with_type(held(field.type)) for field in kind])
+        if pa.types.is_map(kind):
+            return pa.map_(held(kind.key_type), held(kind.item_type))
+        return pa.large_list(held(kind.value_type)) if pa.types.is_nested(kind) else pa.string()
+
+    cells: list[Any] = column.cast(held(column.type)).to_pylist()
+    return cells
 
 
 def _is_image(item: Any) -> bool:

@@ -15,6 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from latentd.errors import InvalidInput
+from latentd.packing import python_cells
 from latentd.rows import Array
 
 # A spreadsheet runs a cell that starts like this, unless the whole of it is a number.
@@ -54,7 +55,7 @@ def _csv_cells(column: Any) -> Any:
         return column
     if pa.types.is_nested(kind) or pa.types.is_binary(kind):
         column = pa.array(
-            [None if cell is None else msgspec.json.encode(cell) for cell in column.to_pylist()], pa.string()
+            [None if cell is None else msgspec.json.encode(cell) for cell in python_cells(column)], pa.string()
         )
     encoded = (
         pa.chunked_array([column] if isinstance(column, pa.Array) else column).combine_chunks().dictionary_encode()
@@ -81,7 +82,8 @@ def _write_json_lines(file: BinaryIO, schema: Any, tables: Iterator[Any]) -> Non
     encoder = msgspec.json.Encoder(enc_hook=str)
     for table in tables:
         for batch in table.to_batches(8192):
-            file.write(encoder.encode_lines(batch.to_pylist()))
+            names, rows = schema.names, zip(*map(python_cells, batch.columns), strict=True)
+            file.write(encoder.encode_lines([dict(zip(names, row, strict=True)) for row in rows]))
 
 
 TABLE_WRITERS: dict[str, Callable[[BinaryIO, Any, Iterator[Any]], None]] = {
