@@ -32,12 +32,15 @@ class TableScore(Score):
     def __init__(self, vae: Vae, training: Tensor, held_out: Tensor) -> None:
         super().__init__(vae)
         points = self._points(training)
-        centres, self.whitening = make_centres(points), local_whitening(points)
+        centres, whitening = make_centres(points), local_whitening(points)
         self.groups = max(1, min(_GROUPS, len(centres) // 8))
         self.group_size = len(centres) // self.groups
         self.centres = centres[: self.groups * self.group_size]
-        self.whitened = self.centres @ self.whitening
-        self.keys, self.lengths = -2 * self.whitened.T.contiguous(), self.whitened.square().sum(1)
+        whitened = self.centres @ whitening
+        # Whitened points end in a 1, which picks up the keys' squared lengths. A bias would be copied for every row.
+        self.keys = torch.cat([-2 * whitened.T, whitened.square().sum(1)[None]])
+        self.whitening, self.last_one = F.pad(whitening, (0, 1)), F.pad(torch.ones(1), (whitened.shape[1], 0))
+        self.whitened = F.pad(whitened, (0, 1), value=1.0)
         self.offsets = torch.arange(self.groups) * self.group_size
         trust = len(training) / (len(training) + _HALF_TRUST_ROWS)
         self.weights = _WEIGHTS * torch.tensor([1, 1, trust, trust])
@@ -53,9 +56,9 @@ class TableScore(Score):
         table = cast(Table, self.vae.observation)
         assert table.corruption is not None
         points = self._points(run.rows)
-        whitened = points @ self.whitening
+        whitened = torch.addmm(self.last_one, points, self.whitening)
         # The nearest of each random group stands in for the few nearest, which would need a slow sort.
-        rough = torch.addmm(self.lengths, whitened, self.keys).reshape(-1, self.groups, self.group_size)
+        rough = (whitened @ self.keys).reshape(-1, self.groups, self.group_size)
         near = rough.argmin(2) + self.offsets
         # The product above loses digits, so it only chooses.
         gaps = whitened.unsqueeze(1) - self.whitened[near]
