@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,8 +21,8 @@ from latentd_batch.heatmaps import Heatmaps
 from latentd_batch.job_folder import JobFolder
 from latentd_batch.models import open_model
 from latentd_batch.outputs import is_folder, output_file
-from latentd_batch.plan import describe_job, shards_of, sizes_of
-from latentd_batch.shards import run_shard
+from latentd_batch.plan import Shard, describe_job, shards_of, sizes_of
+from latentd_batch.shards import run_shards
 from latentd_batch.tally import Tally
 from latentd_batch.task import Counts, Task, Worker
 
@@ -118,19 +117,13 @@ class Job:
         if to_do:
             folder.reopen()
         tally.total_weight = sum(shard.weight for shard in to_do)
+
+        def advance(shard: Shard, counts: Counts, share: float) -> None:
+            tally.advance(shard.number, shard.weight, counts, share)
+
         if to_do and self._execution.engine == "ray":
-            model = self._model.files if isinstance(self._model, Model) else self._spec
-            ray_engine.run_on_ray(
-                model,
-                version,
-                self._execution.device,
-                self._task,
-                self._heatmaps,
-                folder,
-                to_do,
-                lambda shard, counts: tally.advance(shard.number, shard.weight, counts, 1),
-            )
+            model, device = self._model.files if isinstance(self._model, Model) else self._spec, self._execution.device
+            ray_engine.run_on_ray(model, version, device, self._task, self._heatmaps, folder, to_do, advance)
         else:
-            for shard in to_do:
-                run_shard(self._worker, folder, shard, partial(tally.advance, shard.number, shard.weight))
+            run_shards(self._worker, folder, to_do, advance)
         return folder.complete()

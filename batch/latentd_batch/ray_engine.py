@@ -17,7 +17,7 @@ from latentd_batch.heatmaps import Heatmaps
 from latentd_batch.job_folder import JobFolder
 from latentd_batch.models import open_model
 from latentd_batch.plan import Shard
-from latentd_batch.shards import run_shard
+from latentd_batch.shards import Advance, run_shards
 from latentd_batch.task import Counts, Task, Worker
 
 _RESTARTS = 3
@@ -50,7 +50,7 @@ class _Actor:
         # Opened here, because an error in a constructor reaches the driver only as a dead actor.
         self._worker = self._worker or Worker(self._open(), self._task, self._heatmaps)
         done: list[Counts] = []
-        run_shard(self._worker, folder, shard, lambda counts, share: done.append(counts))
+        run_shards(self._worker, folder, [shard], lambda shard, counts, share: done.append(counts))
         return shard, Counts(*map(sum, zip(*done, strict=True)))
 
 
@@ -62,7 +62,7 @@ def run_on_ray(
     heatmaps: Heatmaps | None,
     folder: JobFolder,
     shards: Sequence[Shard],
-    finished: Callable[[Shard, Counts], None],
+    advance: Advance,
 ) -> None:
     """Joins the cluster that RAY_ADDRESS names, or starts one here. The model travels to the nodes; data does not."""
     ray = import_ray()
@@ -87,7 +87,7 @@ def run_on_ray(
         )
         shared = ray.put(folder)
         for shard, counts in pool.map_unordered(lambda free, shard: free.run.remote(shared, shard), list(shards)):
-            finished(shard, counts)
+            advance(shard, counts, 1)
     except ray.exceptions.RayTaskError as error:
         raise error.cause from None
     finally:

@@ -1,13 +1,16 @@
-"""Running one shard. The local runner, an Indexed Job's pods and Ray's actors all call `run_shard`."""
+"""Running shards. The local runner, an Indexed Job's pods and Ray's actors all call `run_shards`."""
 
 from __future__ import annotations
 
 import errno
 import logging
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
-from typing import Any
+from contextlib import closing
+from functools import reduce
+from itertools import chain
+from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 
@@ -25,51 +28,68 @@ log = logging.getLogger("latentd")
 PART_ROWS = 2**20
 _RETRY_DELAYS = (1, 2, 4, 8, 15, 30)
 
-# Takes a block's counts, and the share of its shard that is then done.
-Advance = Callable[[Counts, float], None]
+# Takes a block's shard, its counts, and the share of the shard that is then done.
+Advance = Callable[[Shard, Counts, float], None]
 
 
-def run_shard(worker: Worker, folder: JobFolder, shard: Shard, advance: Advance) -> None:
-    """An object store or a server that goes away for a minute only delays it."""
-    all_on_disk = isinstance(folder.location, Disk) and isinstance(shard.source.file, Disk)
-    for delay in (*_RETRY_DELAYS, None):
+class _Scored(NamedTuple):
+    part: int
+    share: float
+    table: Any
+
+
+def run_shards(worker: Worker, folder: JobFolder, shards: Iterable[Shard], advance: Advance) -> None:
+    """An object store or a server that goes away for a minute only delays them."""
+    remaining, delays = deque(shards), iter(_RETRY_DELAYS)
+    while remaining:
         try:
-            _write_missing_parts(worker, folder, shard, advance)
-            return
+            for _ in _write_missing_parts(worker, folder, list(remaining), advance):
+                remaining.popleft()
+                delays = iter(_RETRY_DELAYS)
         except (OSError, Unavailable) as error:
+            source, delay = remaining[0].source, next(delays, None)
+            all_on_disk = isinstance(folder.location, Disk) and isinstance(source.file, Disk)
             if delay is None or (isinstance(error, OSError) and (all_on_disk or error.errno == errno.ENOSPC)):
                 raise
-            log.warning("trying %s again in %d s: %s", shard.source.name, delay, error)
+            log.warning("trying %s again in %d s: %s", source.name, delay, error)
             time.sleep(delay)
 
 
-def _write_missing_parts(worker: Worker, folder: JobFolder, shard: Shard, advance: Advance) -> None:
-    present: dict[int, bool] = {}
-    counts: dict[int, Counts] = {}
+def _write_missing_parts(worker: Worker, folder: JobFolder, shards: list[Shard], advance: Advance) -> Iterator[Shard]:
+    """Yields each shard once it is recorded. They share one pipeline, so no core idles while a part lands."""
+    present: defaultdict[int, dict[int, bool]] = defaultdict(dict)  # by shard, then by part
 
-    def missing(pieces: Iterable[tuple[int, Block]]) -> Iterator[tuple[int, Block]]:
-        for index, block in pieces:
-            if index not in present:
-                present[index] = folder.part(shard.number, index).is_file()
-            if not present[index]:
-                yield index, block
+    def missing_pieces() -> Iterator[tuple[int, Block] | None]:
+        for shard in shards:
+            blocks, found = read_blocks(shard.source, worker.wanted, shard.span), present[shard.number]
+            for index, block in _cut_at_parts(blocks, shard.span.start if shard.span else 0):
+                if index not in found:
+                    found[index] = folder.part(shard.number, index).is_file()
+                if not found[index]:
+                    yield index, block
+            yield None  # ends the shard
 
-    def counted(results: Iterable[tuple[int, float, Any]]) -> Iterator[Any]:
+    def part_tables(shard: Shard, results: Iterable[_Scored], counts: dict[int, Counts]) -> Iterator[Any]:
         for index, share, table in results:
             counts[index] = counts.get(index, Counts()).plus(added := Counts.of(table))
-            advance(added, share)
+            advance(shard, added, share)
             yield table
+            if counts[index].rows == PART_ROWS:  # it must land before the next one's first block can fail it
+                return
 
-    blocks = read_blocks(shard.source, worker.wanted, shard.span)
-    pieces = missing(_cut_at_parts(blocks, shard.span.start if shard.span else 0))
-    # A part must be able to land before the next one's first block can fail it.
-    for index, of_part in groupby(pieces, key=lambda piece: piece[0]):
-        results = ordered_map(lambda piece: (piece[0], piece[1].progress, worker.process(piece[1])), of_part)
-        folder.write_part(folder.part(shard.number, index), counted(results))
-    total = Counts()
-    for index in present:
-        total = total.plus(counts[index] if index in counts else _counts_in(folder, shard, index))
-    folder.record(shard.number, len(present), total)
+    def scored(piece: tuple[int, Block] | None) -> _Scored | None:
+        return piece and _Scored(piece[0], piece[1].progress, worker.process(piece[1]))
+
+    with closing(ordered_map(scored, missing_pieces())) as results:
+        for shard in shards:
+            counts: dict[int, Counts] = {}
+            of_shard = iter(results.__next__, None)
+            for first in of_shard:
+                tables = part_tables(shard, chain([first], of_shard), counts)
+                folder.write_part(folder.part(shard.number, first.part), tables)
+            parts = [counts.get(index) or _counts_in(folder, shard, index) for index in present.pop(shard.number)]
+            folder.record(shard.number, len(parts), reduce(Counts.plus, parts, Counts()))
+            yield shard
 
 
 def _cut_at_parts(blocks: Iterable[Block], first_row: int) -> Iterator[tuple[int, Block]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from latentd.client import AsyncClient, Client
 from latentd.errors import (
     DeadlineExceeded,
     Error,
@@ -22,6 +21,7 @@ from latentd.errors import (
 from latentd.results import Cause, Codes, ModelInfo, Samples, Scores
 
 if TYPE_CHECKING:
+    from latentd.client import AsyncClient, Client
     from latentd.runtime.model import Model
 
 __version__ = "0.1.0"
@@ -45,6 +45,20 @@ __all__ = [
     "Unsupported",
     "load",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """gRPC is slow to import, and a model in this process does without it."""
+        if name not in ("AsyncClient", "Client"):
+            raise AttributeError(f"module 'latentd' has no attribute {name!r}")
+        from latentd import client
+
+        return getattr(client, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 
 def load(

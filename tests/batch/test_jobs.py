@@ -176,6 +176,27 @@ def test_bad_rows_stop_the_job_or_are_marked_in_place(models, server, tmp_path):
     assert "rename" in run(*command, "--keep=id=score", status=2).stderr
 
 
+@pytest.mark.parametrize("extension", ["csv", "jsonl"])
+def test_kept_times_keep_their_nanoseconds(models, tmp_path, extension):
+    times = pa.array([1_700_000_000_123_456_789] * 2, pa.timestamp("ns"))
+    nested = pa.StructArray.from_arrays([pa.ListArray.from_arrays([0, 1, 2], times)], ["times"])
+    pq.write_table(pa.table({**pumps(2), "at": times, "log": nested}), tmp_path / "rows.parquet")
+    out = tmp_path / f"out.{extension}"
+    run("score", models / "pumps", tmp_path / "rows.parquet", "--keep=at", "--keep=log", "--out", out)
+    assert out.read_text().count("2023-11-14 22:13:20.123456789") == 4
+
+
+def test_a_bad_file_leaves_the_parts_before_it_written(models, tmp_path):
+    pq.write_table(pa.table(pumps(500)), tmp_path / "a.parquet")
+    rows = pd.DataFrame(pumps(1001))
+    rows.loc[1000, "flow"] = np.inf
+    rows.to_parquet(tmp_path / "b.parquet")
+    command = ["score", models / "pumps", tmp_path / "*.parquet", f"--out={tmp_path}/out/"]
+    done = subprocess.run([*IN_SMALL_PARTS, *command], capture_output=True, text=True)
+    assert done.returncode == 2 and "b.parquet, row 1000" in done.stderr
+    assert [pq.read_metadata(part).num_rows for part in (tmp_path / "out").glob("part-*")] == [500] * 3
+
+
 def test_codes_and_samples_go_to_every_format(models, tmp_path, table_model, image_model, images):
     np.savez(tmp_path / "digits.npz", X=images[:9], y=np.arange(9))
     for extension in ("npy", "jsonl"):

@@ -6,10 +6,11 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 import pyarrow as pa
 
-from latentd.data import arrays, delimited, parquet, records
+from latentd.data import arrays, parquet
 from latentd.data.blocks import BLOCK_BYTES, Block, Wanted
 from latentd.data.sources import Source
 from latentd.errors import InvalidInput
@@ -38,9 +39,10 @@ def _read_images(source: Source, wanted: Wanted) -> Iterator[Block]:
 
 
 _READERS: dict[str, Callable[[Source, Wanted], Iterator[Block]]] = {
-    "csv": delimited.read,
-    "jsonl": records.read_json_lines,
-    "xlsx": records.read_workbook,
+    # Their libraries are slow to import, so each waits for its first file.
+    "csv": lambda *arguments: import_module("latentd.data.delimited").read(*arguments),
+    "jsonl": lambda *arguments: import_module("latentd.data.records").read_json_lines(*arguments),
+    "xlsx": lambda *arguments: import_module("latentd.data.records").read_workbook(*arguments),
     "npz": arrays.read_npz,
     "idx": arrays.read_idx,
     "image": _read_images,
