@@ -29,10 +29,11 @@ gpu-check:
 	.venv-gpu/bin/pip install --quiet --constraint constraints.txt --editable ".[gpu,train]"
 	.venv-gpu/bin/python scripts/gpu_check.py
 
-bench: .venv/.bench
-	$(BIN)/python benchmarks/serving.py
+bench: bench-serving
 
+# Byte-compiled, as pip leaves an ordinary install and the peers.
 bench-%: .venv/.bench
+	$(BIN)/python -m compileall -q core service batch cli export training report
 	$(BIN)/python benchmarks/$*.py
 
 $(BIN)/pip:

@@ -1,14 +1,18 @@
 """Batch jobs of 1 and 10 million rows, beside ONNX Runtime alone and a pandas and PyOD script.
 
 The rows are ADBench's magic.gamma, drawn again and again with a little noise. Our times are of the whole command.
+A shared machine's speed drifts, so each job is set against ONNX Runtime's rate just before and after it.
 """
 
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,26 +29,24 @@ from latentd.runtime.sessions import open_session
 from latentd_training import train
 
 MILLION = 1_000_000
+ROUNDS = 3
 
 
 def table_of(rows: Array) -> Any:
     return pa.table({f"x{index}": column for index, column in enumerate(rows.T.copy())})
 
 
-def alone(model: Model, rows: Array) -> float:
-    """Rows a second, at the better of two ways to use all cores."""
+def alone(model: Model, rows: Array) -> Callable[[], float]:
+    """Measures rows a second, in the best of three ways to use all cores."""
     cores, graph = os.cpu_count() or 1, model.files.graphs["scorer.onnx"]
-    single, shared = open_session(graph, "cpu"), open_session(graph, "cpu", cores)
-    with ThreadPoolExecutor(cores) as pool:
-        seconds = [
-            timed(
-                lambda s=session, m=spread, n=size: list(
-                    m(lambda at: s.run(["score"], {"rows": rows[at : at + n]}), range(0, len(rows), n))
-                )
-            )[1]
-            for session, spread, size in ((single, pool.map, 256), (single, pool.map, 1024), (shared, map, 4096))
-        ]
-    return len(rows) / min(seconds)
+    single, shared, pool = open_session(graph, "cpu"), open_session(graph, "cpu", cores), ThreadPoolExecutor(cores)
+
+    def rate(session: Any, spread: Callable[..., Any], size: int) -> float:
+        chunks = [{"rows": rows[start : start + size]} for start in range(0, len(rows), size)]
+        return len(rows) / timed(lambda: list(spread(partial(session.run, ["score"]), chunks)))[1]
+
+    ways = ((single, pool.map, 256), (single, pool.map, 1024), (shared, map, 4096))
+    return partial(rate, *max(ways, key=lambda way: rate(*way)))
 
 
 def job(folder: Path, name: str, count: int, wanted: Array) -> tuple[float, float]:
@@ -54,6 +56,7 @@ def job(folder: Path, name: str, count: int, wanted: Array) -> tuple[float, floa
     np.testing.assert_allclose(
         pq.read_table(out, columns=["score"])["score"], np.tile(wanted, count // MILLION), rtol=1e-5
     )
+    shutil.rmtree(out)
     return seconds, peak
 
 
@@ -70,13 +73,18 @@ def main() -> None:
         pq.write_table(table_of(normal), folder / "normal.parquet")
         model = train(folder / "normal.parquet", folder / "model")
         wanted, floor, results = model.score(table).score, alone(model, rows), []
+        floors = [floor()]
         for extension, write in (("parquet", pq.write_table), ("csv", pyarrow.csv.write_csv)):
             for millions in (1, 10):
                 name = f"{millions}.{extension}"
                 write(pa.concat_tables([table] * millions), folder / name)
-                seconds, peak = job(folder, name, millions * MILLION, wanted)
-                rate = millions * MILLION / seconds
-                results.append([extension, f"{millions} million", seconds, rate, rate / floor, peak])
+                rounds = []
+                for _ in range(ROUNDS):
+                    seconds, peak = job(folder, name, millions * MILLION, wanted)
+                    floors.append(floor())
+                    rate = millions * MILLION / seconds
+                    rounds.append([seconds, rate, rate / np.mean(floors[-2:]), peak])
+                results.append([extension, f"{millions} million", *np.median(rounds, axis=0)])
         script = [
             sys.executable,
             ROOT / "benchmarks/peers/pyod_script.py",
@@ -84,7 +92,7 @@ def main() -> None:
         ]
         peer = MILLION / float(subprocess.run(script, capture_output=True, check=True).stdout)
     print_table("To Parquet", ["from", "rows", "seconds", "rows a second", "of ONNX Runtime alone", "peak MB"], results)
-    print(f"\nONNX Runtime alone: {floor:,.0f} rows a second. pandas and PyOD, without start-up: {peer:,.0f}")
+    print(f"\nRows a second. ONNX Runtime alone: {np.median(floors):,.0f}. pandas and PyOD, once started: {peer:,.0f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Closed-loop loads. Each checks the answers before it times them, and gives the median of three runs."""
+"""Closed-loop loads. Each checks the answers before it can be timed."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import re
 import struct
 import subprocess
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from tempfile import NamedTemporaryFile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
 import numpy as np
@@ -23,8 +23,12 @@ import latentd
 from latentd.rows import Array
 from servers import MODEL_NAME
 
+K = TypeVar("K")
+
 SECONDS = 1.0
+ROUNDS = 5
 _WARM_UP = 0.3
+_LOOP = uvloop.new_event_loop()  # grpc.aio expects to meet just one
 _INFER = "/inference.GRPCInferenceService/ModelInfer"
 
 
@@ -43,9 +47,16 @@ class Load(NamedTuple):
             np.testing.assert_allclose(np.ravel(scores), np.ravel(self.wanted), rtol=1e-4, atol=1e-5)
 
 
-def _median(run: Callable[[float], Rate]) -> Rate:
-    run(_WARM_UP)
-    return sorted(run(SECONDS) for _ in range(3))[1]
+# Applies a load for so many seconds.
+Run = Callable[[float], Rate]
+
+
+def in_turns(runs: Mapping[K, Run]) -> dict[K, Rate]:
+    """Each one's median. They take turns, because a shared machine's speed drifts."""
+    for run in runs.values():
+        run(_WARM_UP)
+    rounds = [{key: run(SECONDS) for key, run in runs.items()} for _ in range(ROUNDS)]
+    return {key: sorted(rates[key] for rates in rounds)[ROUNDS // 2] for key in runs}
 
 
 def _rate(latencies: list[list[float]], started: float) -> Rate:
@@ -53,7 +64,7 @@ def _rate(latencies: list[list[float]], started: float) -> Rate:
     return Rate(len(every) / seconds, 1000 * float(np.quantile(every, 0.99)))
 
 
-def from_threads(call: Callable[[], Any], load: Load) -> Rate:
+def from_threads(call: Callable[[], Any], load: Load) -> Run:
     load.check(call())
 
     def caller(until: float) -> list[float]:
@@ -68,13 +79,11 @@ def from_threads(call: Callable[[], Any], load: Load) -> Rate:
         started = time.perf_counter()
         return _rate(list(threads.map(caller, [started + seconds] * load.in_flight)), started)
 
-    with ThreadPoolExecutor(load.in_flight) as threads:
-        return _median(run)
+    threads = ThreadPoolExecutor(load.in_flight)
+    return run
 
 
-def from_tasks(
-    connect: Callable[[], Callable[[], Awaitable[Any]]], answer_of: Callable[[Any], Any], load: Load
-) -> Rate:
+def from_tasks(connect: Callable[[], Callable[[], Awaitable[Any]]], answer_of: Callable[[Any], Any], load: Load) -> Run:
     async def caller(call: Callable[[], Awaitable[Any]], until: float) -> list[float]:
         latencies, now = [], time.perf_counter()
         while now < until:
@@ -93,26 +102,25 @@ def from_tasks(
         started = time.perf_counter()
         return _rate(await asyncio.gather(*(caller(call, started + seconds) for _ in range(load.in_flight))), started)
 
-    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        call = runner.run(connected())
-        return _median(lambda seconds: runner.run(run(call, seconds)))
+    call = _LOOP.run_until_complete(connected())
+    return lambda seconds: _LOOP.run_until_complete(run(call, seconds))
 
 
-def our_tasks(address: str, load: Load) -> Rate:
+def our_tasks(address: str, load: Load) -> Run:
     client = latentd.AsyncClient(address)
     return from_tasks(lambda: lambda: client.score(load.rows), lambda result: result.score, load)
 
 
-def our_threads(address: str, load: Load) -> Rate:
-    with latentd.Client(address) as client:
-        return from_threads(lambda: client.score(load.rows).score, load)
+def our_threads(address: str, load: Load) -> Run:
+    client = latentd.Client(address)
+    return from_threads(lambda: client.score(load.rows).score, load)
 
 
 def _triton_inputs(rows: Array) -> list[Any]:
     return [tritonclient.grpc.InferInput("rows", list(rows.shape), "UINT8").set_data_from_numpy(rows)]
 
 
-def triton_tasks(address: str, load: Load) -> Rate:
+def triton_tasks(address: str, load: Load) -> Run:
     def connect() -> Callable[[], Awaitable[Any]]:
         client = tritonclient.grpc.aio.InferenceServerClient(address)
         return lambda: client.infer(MODEL_NAME, _triton_inputs(load.rows))
@@ -120,9 +128,9 @@ def triton_tasks(address: str, load: Load) -> Rate:
     return from_tasks(connect, lambda result: result.as_numpy("score"), load)
 
 
-def triton_threads(address: str, load: Load) -> Rate:
-    with tritonclient.grpc.InferenceServerClient(address) as client:
-        return from_threads(lambda: client.infer(MODEL_NAME, _triton_inputs(load.rows)).as_numpy("score"), load)
+def triton_threads(address: str, load: Load) -> Run:
+    client = tritonclient.grpc.InferenceServerClient(address)
+    return from_threads(lambda: client.infer(MODEL_NAME, _triton_inputs(load.rows)).as_numpy("score"), load)
 
 
 def _stock_request(rows: Array) -> bytes:
@@ -140,7 +148,7 @@ def ask(address: str, rows: Array) -> Any:
     return tritonclient.grpc.InferResult(response).as_numpy("score")
 
 
-def h2load(address: str, load: Load) -> Rate:
+def h2load(address: str, load: Load) -> Run:
     load.check(ask(address, load.rows))
     message = _stock_request(load.rows)
 
@@ -166,7 +174,6 @@ def h2load(address: str, load: Load) -> Rate:
         time.sleep(0.1)  # for the calls that it left behind
         return Rate(done / seconds)
 
-    with NamedTemporaryFile() as body:
-        body.write(struct.pack(">BI", 0, len(message)) + message)
-        body.flush()
-        return _median(run)
+    body = NamedTemporaryFile(buffering=0)  # noqa: SIM115 - it lasts as long as `run`
+    body.write(struct.pack(">BI", 0, len(message)) + message)
+    return run

@@ -97,13 +97,17 @@ def main() -> None:
         Load(rows, latentd.load(folder, device="cpu").score(rows).score, 16),
         asyncio.Runner(loop_factory=uvloop.new_event_loop),
     )
+
+    def closed_loop(address: str) -> float:
+        return loads.in_turns({address: loads.our_tasks(address, load)})[address].calls
+
     with servers.running(
         servers.latentd_server(), folder, lambda address: loads.ask(address, rows), cores=(0, 1)
     ) as server:
-        two_cores = loads.our_tasks(server.address, load).calls
+        two_cores = closed_loop(server.address)
     os.sched_setaffinity(0, {1})
     with servers.running(servers.latentd_server(), folder, lambda address: loads.ask(address, rows)) as server:
-        peak = loads.our_tasks(server.address, load).calls
+        peak = closed_loop(server.address)
         print(
             f"\nCalls of {ROWS} rows a second: {peak:.0f} on one core, and {two_cores:.0f} on two, which "
             f"is {two_cores / peak:.2f} times as many"

@@ -9,23 +9,28 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import latentd
 import loads
 import servers
 from chart import draw_chart
-from common import CACHE, DATA, idx, print_hardware, print_table, typical_seconds
+from common import CACHE, DATA, idx, print_hardware, print_table
 from latentd.rows import Array
 from latentd.runtime.sessions import open_session
-from loads import Load, Rate
+from loads import Load, Rate, Run
 
+ALONE = "ONNX Runtime alone"
 SHAPES = [(1, 1), (1, 64), (64, 8), (1024, 4)]  # rows in a call, and calls in flight
 TRAINING = ["--arch", "mlp", "--hidden", "400", "--latent", "20", "--score", "reconstruction"]
-CLIENTS: dict[str, Callable[[str, Load], Rate]] = {
+CLIENTS: dict[str, Callable[[str, Load], Run]] = {
     "AsyncClient": loads.our_tasks,
     "Client": loads.our_threads,
     "h2load": loads.h2load,
@@ -54,46 +59,74 @@ def benchmark_models() -> tuple[Path, Path]:
     return fp32, int8
 
 
-def alone(graph: Path, output: list[str], inputs: dict[str, Array]) -> tuple[Array, float]:
-    """ONNX Runtime's first output, and its calls a second."""
-    run = partial(open_session(graph.read_bytes(), "cpu").run, output, inputs)
-    return run()[0], 1 / typical_seconds(run)
+def alone(graph: Path, outputs: list[str], inputs: dict[str, Array]) -> tuple[Array, Run]:
+    """ONNX Runtime's first output, and its calls in a loop on the servers' core."""
+    call = partial(open_session(graph.read_bytes(), "cpu").run, outputs, inputs)
+
+    def run(seconds: float) -> Rate:
+        os.sched_setaffinity(0, {0})
+        started, calls = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - started) < seconds:
+            call()
+            calls += 1
+        os.sched_setaffinity(0, {1})
+        return Rate(calls / elapsed)
+
+    return call()[0], run
 
 
-def measure(
-    model: Path, images: Array, names: list[str], shapes: list[tuple[int, int]]
-) -> tuple[dict[Any, Rate], dict[str, Any]]:
-    rates, starts, wanted = {}, {}, {}
-    for shape in shapes:
-        wanted[shape], calls = alone(model / "scorer.onnx", ["score"], {"rows": images[: shape[0]]})
-        rates["ONNX Runtime alone", "", shape] = Rate(calls)
-    for name in names:
-        launch, clients = SERVERS[name]
-        with servers.running(launch, model, lambda address: loads.ask(address, images[:1])) as server:
-            starts[name] = server.first_answer, server.megabytes()
-            for client in clients:
-                for shape in shapes:
-                    load = Load(images[: shape[0]], None if name == "empty grpcio" else wanted[shape], shape[1])
-                    rates[name, client, shape] = CLIENTS[client](server.address, load)
-                    print(name, client, shape, rates[name, client, shape], file=sys.stderr)
-    return rates, starts
+def serving(name: str, model: Path, images: Array) -> AbstractContextManager[servers.Running]:
+    return servers.running(SERVERS[name][0], model, lambda address: loads.ask(address, images[:1]))
+
+
+def measure(models: dict[Path, list[str]], images: Array, shapes: list[tuple[int, int]]) -> dict[Path, dict[Any, Rate]]:
+    """Each model's rates on its servers, by server, client and shape."""
+    rates: dict[Path, dict[Any, Rate]] = {model: {} for model in models}
+    with ExitStack() as stack:
+        addresses = {
+            (model, name): stack.enter_context(serving(name, model, images)).address
+            for model, names in models.items()
+            for name in names
+        }
+        for shape in shapes:
+            runs, rows = {}, images[: shape[0]]
+            for model, names in models.items():
+                wanted, runs[model, ALONE, ""] = alone(model / "scorer.onnx", ["score"], {"rows": rows})
+                for name in names:
+                    load = Load(rows, None if name == "empty grpcio" else wanted, shape[1])
+                    for client in SERVERS[name][1]:
+                        runs[model, name, client] = CLIENTS[client](addresses[model, name], load)
+            for (model, name, client), rate in loads.in_turns(runs).items():
+                rates[model][name, client, shape] = rate
+                print(model.name, name, client, shape, rate, file=sys.stderr)
+    return rates
+
+
+def measure_starts(model: Path, images: Array) -> dict[str, Array]:
+    """The median seconds to the first answer, and megabytes after it."""
+    starts: dict[str, list[tuple[float, float]]] = {"latentd": [], "MLServer": []}
+    for name in [*starts] * loads.ROUNDS:
+        with serving(name, model, images) as server:
+            starts[name].append((server.first_answer, server.megabytes()))
+    return {name: np.median(figures, axis=0) for name, figures in starts.items()}
 
 
 def other_operations(model: Path, images: Array) -> dict[str, float]:
     """Their rates at 1,024 rows a call, as shares of ONNX Runtime's alone."""
-    rows, local = images[:1024], latentd.load(model, device="cpu")
-    drawn = local.sample(len(rows), seed=0)
-    codes, encoding = alone(model / "encoder.onnx", ["mean", "log_variance"], {"rows": rows})
-    pixels, decoding = alone(model / "decoder.onnx", ["decoded"], {"latent": drawn.latent})
-    with servers.running(servers.latentd_server(), model, lambda address: loads.ask(address, images[:1])) as server:
+    rows, runs = images[:1024], {}
+    latent = latentd.load(model, device="cpu").sample(len(rows), seed=0).latent
+    codes, runs["Encode", ALONE] = alone(model / "encoder.onnx", ["mean", "log_variance"], {"rows": rows})
+    pixels, runs["Sample", ALONE] = alone(model / "decoder.onnx", ["decoded"], {"latent": latent})
+    with serving("latentd", model, images) as server:
         client = latentd.AsyncClient(server.address)
-        encode = loads.from_tasks(
+        runs["Encode", "latentd"] = loads.from_tasks(
             lambda: partial(client.encode, rows), lambda result: result.mean, Load(rows, codes, 4)
         )
-        sample = loads.from_tasks(
+        runs["Sample", "latentd"] = loads.from_tasks(
             lambda: partial(client.sample, len(rows), seed=0), lambda result: result.rows, Load(rows, pixels, 4)
         )
-    return {"Encode": encode.calls / encoding, "Sample": sample.calls / decoding}
+        rates = loads.in_turns(runs)
+    return {name: rates[name, "latentd"].calls / rates[name, ALONE].calls for name in ("Encode", "Sample")}
 
 
 def print_rates(title: str, rates: dict[Any, Rate], shapes: list[tuple[int, int]]) -> None:
@@ -102,9 +135,7 @@ def print_rates(title: str, rates: dict[Any, Rate], shapes: list[tuple[int, int]
     print_table(title, header, ([*pair, *(rates[*pair, shape].calls for shape in shapes)] for pair in pairs))
 
 
-def print_ratios(
-    rates: dict[Any, Rate], int8: dict[Any, Rate], starts: dict[str, Any], others: dict[str, float]
-) -> None:
+def print_ratios(rates: dict[Any, Rate], int8_gain: float, starts: dict[str, Any], others: dict[str, float]) -> None:
     def best(server: str, shape: tuple[int, int], client: str = "") -> float:
         return max(
             rate.calls
@@ -114,12 +145,12 @@ def print_ratios(
 
     one, many, medium, large = SHAPES
     ours = {shape: best("latentd", shape, "AsyncClient") for shape in SHAPES}
-    floor = max(best("ONNX", shape) * shape[0] for shape in SHAPES)  # rows a second, at its best batch size
+    floor = max(best(ALONE, shape) * shape[0] for shape in SHAPES)  # rows a second, at its best batch size
     p99 = min(rates["Triton", client, many].p99 for client in SERVERS["Triton"][1][1:])
     ratios = [
         ("64 callers, AsyncClient", "Triton's best", ours[many] / best("Triton", many)),
         ("64 callers, AsyncClient", "MLServer's best", ours[many] / best("MLServer", many)),
-        ("64 callers, AsyncClient", "ONNX Runtime alone", ours[many] / floor),
+        ("64 callers, AsyncClient", ALONE, ours[many] / floor),
         (
             f"their p99, {rates['latentd', 'AsyncClient', many].p99:.1f} ms",
             f"Triton's, {p99:.1f} ms",
@@ -140,9 +171,9 @@ def print_ratios(
         ),
         ("64-row calls", "Triton's best", ours[medium] / best("Triton", medium)),
         ("1,024-row calls", "Triton's best", ours[large] / best("Triton", large)),
-        ("1,024-row calls", "ONNX Runtime alone", ours[large] / best("ONNX", large)),
-        ("1,024-row calls, int8", "our fp32", int8["latentd", "AsyncClient", large].calls / ours[large]),
-        *((f"{name}, 1,024 rows", "ONNX Runtime alone", share) for name, share in others.items()),
+        ("1,024-row calls", ALONE, ours[large] / best(ALONE, large)),
+        ("1,024-row calls, int8", "our fp32", int8_gain),
+        *((f"{name}, 1,024 rows", ALONE, share) for name, share in others.items()),
         (
             f"launch to first answer, {starts['latentd'][0]:.2f} s",
             f"MLServer's, {starts['MLServer'][0]:.2f} s",
@@ -164,7 +195,7 @@ def main() -> None:
     print_hardware()
     (fp32, int8), images = benchmark_models(), idx(DATA / "mnist", "t10k")[0]
     os.sched_setaffinity(0, {1})
-    rates, starts = measure(fp32, images, options.only or list(SERVERS), SHAPES)
+    rates = measure({fp32: options.only or list(SERVERS)}, images, SHAPES)[fp32]
     print_rates("Calls a second, by rows in a call x calls in flight", rates, SHAPES)
     if not options.only:
         many = {key[:2]: rate.calls for key, rate in rates.items() if key[2] == SHAPES[1]}
@@ -172,9 +203,11 @@ def main() -> None:
             {", ".join(pair): calls for pair, calls in many.items() if pair[1] and "empty" not in pair[0]},
             CACHE / "serving.png",
         )
-        int8_rates = measure(int8, images, ["latentd", "Triton", "MLServer"], SHAPES[3:])[0]
-        print_rates("The same, with the int8 graph", int8_rates, SHAPES[3:])
-        print_ratios(rates, int8_rates, starts, other_operations(fp32, images))
+        both = measure({fp32: ["latentd"], int8: ["latentd", "Triton", "MLServer"]}, images, SHAPES[3:])
+        print_rates("The same, with the int8 graph", both[int8], SHAPES[3:])
+        ours = "latentd", "AsyncClient", SHAPES[3]
+        gain = both[int8][ours].calls / both[fp32][ours].calls
+        print_ratios(rates, gain, measure_starts(fp32, images), other_operations(fp32, images))
 
 
 if __name__ == "__main__":
