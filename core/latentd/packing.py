@@ -107,6 +107,9 @@ def pack_column(values: Any) -> Column:
         return Cells(values)
     if hasattr(values, "to_pylist"):
         return _from_arrow(values)
+    if hasattr(values, "factorize") and values.dtype.name in ("str", "string"):  # pandas
+        codes, distinct = values.factorize()
+        return Cells(distinct.tolist(), codes.astype(np.int32))
     array = _unmasked(np.asanyarray(values))
     if array.ndim == 1 and array.dtype.kind in _NUMERIC_KINDS:
         return array

@@ -16,6 +16,8 @@ Array: TypeAlias = NDArray[Any]
 
 # Stands in a column for a record that lacks the key. Unlike None, it is an error.
 ABSENT = object()
+# Up to here, a loop over cells is quicker than any preparation.
+FEW_CELLS = 16
 
 
 @dataclass(slots=True)
@@ -34,6 +36,17 @@ class Cells:
         part = Cells(self.values, self.codes[rows])
         # A small slice must not drag a large dictionary along.
         return Cells(part.tolist()) if len(part) < len(self.values) else part
+
+    def coded(self) -> Cells:
+        """With each distinct cell once, if these are many cells of text and gaps."""
+        if self.codes is not None or len(self.values) <= FEW_CELLS:
+            return self
+        kinds = set(map(type, self.values))
+        # Equal cells of other types differ in meaning, as True and 1 do. A float is mostly pandas' NaN.
+        if not (kinds & {str, bytes} and kinds <= {str, bytes, float, type(None)}):
+            return self
+        indexes = {cell: index for index, cell in enumerate(dict.fromkeys(self.values))}
+        return Cells(list(indexes), np.fromiter(map(indexes.__getitem__, self.values), np.int32, len(self.values)))
 
     def tolist(self) -> list[Any]:
         if self.codes is None:

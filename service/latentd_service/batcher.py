@@ -24,6 +24,8 @@ _MOST_BATCH_ROWS = 8192
 _BATCHES_IN_A_ROW = 4
 # A hop to a thread costs more than a short batch, and a long one on the event loop stalls probes.
 _INLINE_SECONDS = 0.002
+# After this many batches of one call each, calls stop looking for company, except for one in this many.
+_LONE_STREAK = 16
 
 
 @dataclass
@@ -69,6 +71,7 @@ class Batcher:
         self._thread = ThreadPoolExecutor(1, "latentd-model")
         self._loop = asyncio.get_running_loop()
         self._busy = False
+        self._lone_batches = 0
         self._slowdown = 1.0  # of recent long batches, against their pace
 
     def expected_seconds(self, pace: Pace, rows: int) -> float:
@@ -85,7 +88,9 @@ class Batcher:
         lane.tickets.append(ticket)
         if not self._busy:
             self._busy = True
-            if ticket.rows < pace.least_batch:
+            if self._lone_batches > _LONE_STREAK and self._lone_batches % _LONE_STREAK:
+                self._run_next()
+            elif ticket.rows < pace.least_batch:
                 self._arrivals.after(self._run_next)
             else:
                 self._loop.call_soon(self._run_next)
@@ -102,6 +107,7 @@ class Batcher:
         if not batch:
             self._loop.call_soon(self._run_next)
             return
+        self._lone_batches = self._lone_batches + 1 if len(batch) == 1 else 0
         parts = [inputs for _, inputs in batch]
         inputs = parts[0] if len(parts) == 1 else [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
         self._metrics.batch_rows.observe(rows)

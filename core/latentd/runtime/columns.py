@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from latentd.rows import ABSENT, Array, Column
+from latentd.rows import ABSENT, FEW_CELLS, Array, Column
 from latentd.runtime.schema import UNSEEN, CategoryColumn, ColumnSchema, NumberColumn
 from latentd.values import TRUTH, key_of, number_of, text_of
 
 # What a bad cell reads as. One check for infinity then finds every kind of bad cell.
 BAD = math.inf
-_FEW = 16
 
 
 class ColumnCodec:
@@ -25,6 +24,7 @@ class ColumnCodec:
     def read(self, column: Column) -> Array | Sequence[float]:
         if isinstance(column, np.ndarray):
             return self._read_numbers(column)
+        column = column.coded()
         values = self._read_cells(column.values)
         return values if column.codes is None else np.append(values, np.nan)[column.codes]
 
@@ -37,9 +37,6 @@ class ColumnCodec:
         return "expected a number, but found text"
 
     def _read_cells(self, cells: Sequence[Any]) -> Array | Sequence[float]:
-        if len(cells) > _FEW and set(map(type, cells)) <= {str, type(None)}:
-            known = {cell: self._read_cell(cell) for cell in set(cells)}
-            return [known[cell] for cell in cells]
         return [self._read_cell(cell) for cell in cells]
 
     def _read_cell(self, cell: Any) -> float:
@@ -71,7 +68,7 @@ class NumberCodec(ColumnCodec):
     def _read_cells(self, cells: Sequence[Any]) -> Array | Sequence[float]:
         if len(cells) == 1 and type(cells[0]) is float and not self._marker_numbers:
             return cells
-        if len(cells) > _FEW and set(map(type, cells)) <= {float, int, type(None)}:
+        if len(cells) > FEW_CELLS and set(map(type, cells)) <= {float, int, type(None)}:
             try:
                 return self._read_numbers(np.array(cells, np.float64))
             except OverflowError:
@@ -143,7 +140,9 @@ class CategoryCodec(ColumnCodec):
         return self._indexes.get(key, UNSEEN)
 
     def _read_numbers(self, numbers: Array) -> Array:
-        distinct, codes = np.unique(numbers, return_inverse=True) if len(numbers) > _FEW else (numbers, slice(None))
+        distinct, codes = (
+            np.unique(numbers, return_inverse=True) if len(numbers) > FEW_CELLS else (numbers, slice(None))
+        )
         values: Array = np.array([BAD if np.isinf(number) else self._read_cell(number) for number in distinct])
         return values[codes]
 

@@ -215,6 +215,7 @@ class ScoreResponse(google.protobuf.message.Message):
     CAUSES_FIELD_NUMBER: builtins.int
     HEATMAP_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
+    PACKED_FIELD_NUMBER: builtins.int
     model_version: builtins.str
     @property
     def score(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
@@ -232,6 +233,10 @@ class ScoreResponse(google.protobuf.message.Message):
     def error(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Empty for a good row. Beside an error the numbers are NaN."""
 
+    @property
+    def packed(self) -> global___PackedScores:
+        """With `raw`, this stands in for the fields from `score` to `causes`."""
+
     def __init__(
         self,
         *,
@@ -243,15 +248,18 @@ class ScoreResponse(google.protobuf.message.Message):
         causes: collections.abc.Iterable[global___Causes] | None = ...,
         heatmap: global___Tensor | None = ...,
         error: collections.abc.Iterable[builtins.str] | None = ...,
+        packed: global___PackedScores | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["heatmap", b"heatmap"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["anomaly", b"anomaly", "causes", b"causes", "error", b"error", "heatmap", b"heatmap", "model_version", b"model_version", "p_value", b"p_value", "reconstruction_error", b"reconstruction_error", "score", b"score"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["heatmap", b"heatmap", "packed", b"packed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["anomaly", b"anomaly", "causes", b"causes", "error", b"error", "heatmap", b"heatmap", "model_version", b"model_version", "p_value", b"p_value", "packed", b"packed", "reconstruction_error", b"reconstruction_error", "score", b"score"]) -> None: ...
 
 global___ScoreResponse = ScoreResponse
 
 @typing.final
 class PackedScores(google.protobuf.message.Message):
-    """The same bytes as those fields of ScoreResponse, for a reader or writer that holds them as arrays."""
+    """Little-endian arrays of float32, float64, bytes of 0 or 1, and float32. On the wire, the four are
+    the same as their namesakes in ScoreResponse.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -259,10 +267,13 @@ class PackedScores(google.protobuf.message.Message):
     P_VALUE_FIELD_NUMBER: builtins.int
     ANOMALY_FIELD_NUMBER: builtins.int
     RECONSTRUCTION_ERROR_FIELD_NUMBER: builtins.int
+    CAUSES_FIELD_NUMBER: builtins.int
     score: builtins.bytes
     p_value: builtins.bytes
     anomaly: builtins.bytes
     reconstruction_error: builtins.bytes
+    causes: builtins.str
+    """JSON: for each row, a list of [column, observed, expected]."""
     def __init__(
         self,
         *,
@@ -270,8 +281,9 @@ class PackedScores(google.protobuf.message.Message):
         p_value: builtins.bytes = ...,
         anomaly: builtins.bytes = ...,
         reconstruction_error: builtins.bytes = ...,
+        causes: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["anomaly", b"anomaly", "p_value", b"p_value", "reconstruction_error", b"reconstruction_error", "score", b"score"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["anomaly", b"anomaly", "causes", b"causes", "p_value", b"p_value", "reconstruction_error", b"reconstruction_error", "score", b"score"]) -> None: ...
 
 global___PackedScores = PackedScores
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -11,7 +12,7 @@ from google.protobuf.struct_pb2 import NULL_VALUE, Value
 from latentd.calls import Call
 from latentd.results import Cause, Codes, Decoded, ModelInfo, ModelList, Result, Samples, Scores
 from latentd.wire import latent_service_pb2 as pb
-from latentd.wire.rows import read_tensor, read_user_rows, read_value, write_tensor, write_user_rows
+from latentd.wire.rows import read_tensor, read_user_rows, write_tensor, write_user_rows
 
 
 def write_response(response: Any, result: Result, raw: bool) -> None:
@@ -36,24 +37,27 @@ def write_response(response: Any, result: Result, raw: bool) -> None:
 
 def _write_scores(response: pb.ScoreResponse, scores: Scores, raw: bool) -> None:
     response.model_version = scores.model_version
-    # A packed list of numbers is, on the wire, just their bytes. That spares a Python object for each.
-    packed = pb.PackedScores(
-        score=scores.score.tobytes(),
-        p_value=scores.p_value.tobytes(),
-        anomaly=scores.anomaly.tobytes(),
-        reconstruction_error=scores.reconstruction_error.tobytes(),
-    )
-    response.MergeFromString(packed.SerializeToString())
-    for causes in scores.causes or ():
-        row = response.causes.add().causes
-        for cause in causes:
-            message = row.add(column=cause.column)
-            _write_value(message.observed, cause.observed)
-            _write_value(message.expected, cause.expected)
+    packed = response.packed if raw else pb.PackedScores()
+    packed.score, packed.p_value = scores.score.tobytes(), scores.p_value.tobytes()
+    packed.anomaly, packed.reconstruction_error = scores.anomaly.tobytes(), scores.reconstruction_error.tobytes()
+    if not raw:
+        # A list of numbers is, on the wire, just their bytes. That spares a Python object for each.
+        response.MergeFromString(packed.SerializeToString())
+        for causes in scores.causes or ():
+            _write_causes(response.causes.add(), causes)
+    elif scores.causes is not None:
+        packed.causes = json.dumps(scores.causes, check_circular=False, separators=(",", ":"))
     if scores.heatmap is not None:
         write_tensor(response.heatmap, scores.heatmap, raw)
     if scores.error is not None:
         response.error.extend([error or "" for error in scores.error])
+
+
+def _write_causes(row: pb.Causes, causes: list[Cause]) -> None:
+    for cause in causes:
+        message = row.causes.add(column=cause.column)
+        _write_value(message.observed, cause.observed)
+        _write_value(message.expected, cause.expected)
 
 
 def _write_value(message: Value, value: float | str | None) -> None:
@@ -84,25 +88,21 @@ def read_response(response: Any, call: Call[Any]) -> Result:
 
 
 def _read_scores(response: pb.ScoreResponse, call: Call[Any]) -> Scores:
+    packed = response.packed
     scores = Scores(
-        np.array(response.score, np.float32),
-        np.array(response.p_value, np.float64),
-        np.array(response.anomaly, np.bool_),
-        np.array(response.reconstruction_error, np.float32),
+        np.frombuffer(bytearray(packed.score), np.float32),
+        np.frombuffer(bytearray(packed.p_value), np.float64),
+        np.frombuffer(bytearray(packed.anomaly), np.bool_),
+        np.frombuffer(bytearray(packed.reconstruction_error), np.float32),
         response.model_version,
     )
     if call.options.explain:
-        scores.causes = [[_read_cause(cause) for cause in row.causes] for row in response.causes]
+        scores.causes = [list(map(Cause._make, row)) for row in json.loads(packed.causes)]
     if call.options.heatmap:
         scores.heatmap = read_tensor(response.heatmap).copy()
     if call.options.mark_bad_rows:
         scores.error = [error or None for error in response.error]
     return scores
-
-
-def _read_cause(message: pb.Cause) -> Cause:
-    values: list[Any] = [read_value(message.observed), read_value(message.expected)]
-    return Cause(message.column, *values)
 
 
 def _read_info(message: pb.ModelInfo) -> ModelInfo:

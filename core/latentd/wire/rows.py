@@ -96,9 +96,9 @@ def _write_column(message: pb.Column, column: Column, raw: bool) -> None:
             write_tensor(message.tensor, column)
         else:
             message.numbers.extend(column.astype(float).tolist())
-    elif column.codes is not None:
+    elif (column := column.coded()).codes is not None:
         message.text.extend([text_of(value) for value in column.values] or [""])
-        write_tensor(message.tensor, column.codes)
+        write_tensor(message.tensor, column.codes.astype(np.int8) if len(column.values) < 128 else column.codes)
     elif all(type(v) is float or (type(v) is int and abs(v) < _EXACT_INTEGERS) for v in column.values):
         message.numbers.extend(column.values)
     else:
@@ -161,18 +161,22 @@ def write_user_rows(message: pb.Rows, rows: UserRows, raw: bool) -> None:
         return
     for name, column in rows.items():
         target = message.columns.add(name=name)
-        if column.dtype == object:
-            target.text.extend([cell or "" for cell in column.tolist()])
-        else:
+        if column.dtype != object:
             _write_column(target, column, raw)
+        elif raw:
+            _write_column(target, Cells(column.tolist()), raw)
+        else:
+            target.text.extend([cell or "" for cell in column.tolist()])
 
 
 def read_user_rows(message: pb.Rows) -> UserRows:
     if message.HasField("tensor"):
         return read_tensor(message.tensor).copy()
-    return {
-        column.name: read_tensor(column.tensor).copy()
-        if column.HasField("tensor")
-        else np.array([cell or None for cell in column.text], object)
-        for column in message.columns
-    }
+    return {column.name: _user_column(_read_column(column)) for column in message.columns}
+
+
+def _user_column(column: Column) -> Array:
+    if isinstance(column, np.ndarray):
+        return column.copy()
+    texts = np.array([cell or None for cell in column.values], object)
+    return texts if column.codes is None else texts[column.codes]

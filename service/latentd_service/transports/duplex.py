@@ -10,6 +10,7 @@ import grpc
 
 from latentd.errors import Error, Overloaded, Unavailable
 from latentd_service.settings import MOST_STREAMS
+from latentd_service.transports.eager import start_now
 from latentd_service.transports.grpc_calls import Gate, abort
 
 # Past either, the stream is not read until the client has taken some answers.
@@ -31,9 +32,10 @@ class Duplex:
     async def start(self, key: Hashable, answer: Callable[[], Coroutine[Any, Any, bytes]]) -> None:
         while len(self._running) >= _MOST_OPEN_CALLS or self._unsent_bytes >= _MOST_UNSENT_BYTES:
             await self._progressed()
-        key = object() if key in self._running else key
-        task = self._running[key] = asyncio.create_task(self._answer(answer))
-        task.add_done_callback(lambda _: self._forget(key))
+        if task := start_now(self._answer(answer)):
+            key = object() if key in self._running else key
+            self._running[key] = task
+            task.add_done_callback(lambda _: self._forget(key))
 
     def cancel(self, key: Hashable) -> None:
         if task := self._running.get(key):
@@ -61,7 +63,7 @@ class Duplex:
         self._unsent_bytes += len(data)
         if not self._writing:
             self._writing = True
-            self._writer = asyncio.create_task(self._write())
+            self._writer = start_now(self._write())
 
     async def _write(self) -> None:
         try:

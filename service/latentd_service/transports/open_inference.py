@@ -5,6 +5,7 @@ Its gRPC and HTTP forms both come through here.
 
 from __future__ import annotations
 
+import contextlib
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -64,11 +65,12 @@ def object_array(cells: Sequence[Any], shape: Sequence[int]) -> Array:
 def from_raw(data: bytes | memoryview, datatype: str, shape: Sequence[int]) -> Array:
     if datatype != BYTES:
         return array_from_bytes(data, numpy_name(datatype), shape)
-    cells, position = list[bytes](), 0
-    while position + _LENGTH.size <= len(data) and len(cells) < MOST_CALL_VALUES:
-        start = position + _LENGTH.size
-        position = start + _LENGTH.unpack_from(data, position)[0]
-        cells.append(bytes(data[start:position]))
+    data, cells, position, length_at = bytes(data), list[bytes](), 0, _LENGTH.unpack_from
+    with contextlib.suppress(struct.error):  # no further length
+        for _ in range(MOST_CALL_VALUES):
+            start = position + 4
+            position = start + length_at(data, position)[0]
+            cells.append(data[start:position])
     if position != len(data):
         raise InvalidInput("each BYTES element must be a 4-byte length and then that many bytes")
     return object_array(cells, shape)
@@ -77,7 +79,9 @@ def from_raw(data: bytes | memoryview, datatype: str, shape: Sequence[int]) -> A
 def to_raw(array: Array) -> bytes:
     if array.dtype != object:
         return array.tobytes()
-    return b"".join(_LENGTH.pack(len(cell)) + cell for cell in (text.encode() for text in array.flat))
+    texts = array.ravel().tolist()
+    elements = {text: _LENGTH.pack(len(cell := text.encode())) + cell for text in set(texts)}
+    return b"".join(map(elements.__getitem__, texts))
 
 
 def datatype_of(array: Array) -> str:
@@ -117,13 +121,14 @@ def _rows_of(inputs: Sequence[tuple[str, Array]], takes_table: bool, image_of: C
         if name in columns:
             raise InvalidInput("two inputs have this name", column=name)
         flat = _flat(name, array)
-        columns[name] = Cells([_text(name, cell) for cell in flat]) if flat.dtype == object else flat
+        columns[name] = _text_column(name, flat) if flat.dtype == object else flat
     return Table.checked(columns)
 
 
-def _text(name: str, cell: Any) -> Any:
+def _text_column(name: str, array: Array) -> Cells:
+    cells = Cells(array.tolist()).coded()
     try:
-        return cell.decode() if isinstance(cell, bytes) else cell
+        return Cells([cell.decode() if isinstance(cell, bytes) else cell for cell in cells.values], cells.codes)
     except UnicodeDecodeError:
         raise InvalidInput("text must be UTF-8", column=name) from None
 
