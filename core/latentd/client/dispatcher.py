@@ -22,6 +22,7 @@ PART_BYTES = 2**20
 PART_ROWS = 4096
 # Small enough that the server works on one message while the client fills the next.
 MESSAGE_CALLS = 32
+MESSAGE_BYTES = PART_BYTES // 8
 _RESENDS = 8
 _REFUSALS = 12  # about eight seconds of backing off
 
@@ -69,7 +70,7 @@ class Dispatcher:
                     taken.append(pending)
                     weight += size
                     rows += pending.call.count
-                    if len(taken) >= MESSAGE_CALLS or weight >= PART_BYTES // 8 or rows >= PART_ROWS // 4:
+                    if len(taken) >= MESSAGE_CALLS or weight >= MESSAGE_BYTES or rows >= PART_ROWS // 4:
                         break
                 pending = self._waiting.get_nowait()
         except queue.Empty:

@@ -11,7 +11,7 @@ from typing import Any
 
 import grpc
 
-from latentd.client.dispatcher import Dispatcher
+from latentd.client.dispatcher import MESSAGE_BYTES, MESSAGE_CALLS, Dispatcher
 from latentd.client.merging import Group, group_calls
 from latentd.client.pending import Pending
 from latentd.errors import Error, InvalidInput, Overloaded
@@ -23,6 +23,10 @@ from latentd.wire.status import read_failure
 # A stream stays with one replica, so it is renewed now and then to find the new ones.
 LIFETIME = 30.0
 _POLL = 0.25
+# Behind this many unanswered items, a call would only queue at the server. So it waits here for
+# company instead, but briefly, because those items may be slow ones.
+_BUSY_ITEMS = 2
+_LINGER = 0.002
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Stream:
         self._dispatcher = dispatcher
         self._target = target
         self._lock = threading.Lock()
+        self._caught_up = threading.Condition(self._lock)
         self._unanswered: dict[int, Group] = {}
         self._ids = itertools.count()
         self._decided = threading.Event()
@@ -65,8 +70,15 @@ class Stream:
             waiting = self._dispatcher.take(_POLL)
             if (waiting or self.has_abandoned) and (message := self._message(waiting)):
                 yield message
+                if len(waiting) < MESSAGE_CALLS and len(message) < MESSAGE_BYTES:
+                    self._linger()
         self.retired.set()
         self._dispatcher.settle_if_closed()
+
+    def _linger(self) -> None:
+        if len(self._unanswered) >= _BUSY_ITEMS:
+            with self._caught_up:
+                self._caught_up.wait_for(lambda: len(self._unanswered) < _BUSY_ITEMS, _LINGER)
 
     def _message(self, waiting: list[Pending]) -> bytes:
         request, groups = pb.StreamRequest(), {}
@@ -122,6 +134,9 @@ class Stream:
         """As the deserialiser, this runs on the thread that received the message, which saves a hop."""
         for answer in pb.StreamResponse.FromString(message).answers:
             self._take(answer)
+        if len(self._unanswered) < _BUSY_ITEMS:
+            with self._caught_up:
+                self._caught_up.notify()
         return True
 
     def _take(self, answer: pb.Answer) -> None:
