@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
 import grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -27,6 +32,20 @@ _OPTIONS = [
 ]
 
 
+@contextmanager
+def _patient_threads() -> Iterator[None]:
+    """Threads that start in here wait for a free core when they wake, on Linux.
+
+    Otherwise gRPC's threads push the event loop aside, only to find that it still holds the GIL.
+    """
+    with ExitStack() as restore:
+        with suppress(OSError):  # a sandbox may not allow it
+            if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
+
+
 class GrpcServer:
     def __init__(self, handler: Handler, tokens: Tokens | None) -> None:
         gate = Gate(handler, tokens)
@@ -37,7 +56,8 @@ class GrpcServer:
             inference_service.SERVICE: inference_service.InferenceService(gate, self._streams).methods,
         }
         router = Router(services, handler.registry.arrivals)
-        self._server = grpc.aio.server(handlers=[router, self._health.rpc_handler], options=_OPTIONS)
+        with _patient_threads():
+            self._server = grpc.aio.server(handlers=[router, self._health.rpc_handler], options=_OPTIONS)
         reflection.enable_server_reflection([SERVICE, health.SERVICE, reflection.SERVICE_NAME], self._server)
 
     async def start(self, host: str, port: int, tls: Certificates | None) -> int:
