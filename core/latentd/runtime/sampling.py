@@ -46,7 +46,7 @@ class Mixture:
     def choose(self, choice: Array, labels: Array) -> Array:
         """A component for each sample, from those of its label where it has one."""
         chosen = np.empty(len(choice), np.intp)
-        for label in np.unique(labels):
+        for label in set(labels.tolist()):
             allowed = np.flatnonzero((self.labels == label) | (label == NO_LABEL))
             bounds = np.cumsum(self._weights[allowed])
             rows = labels == label
