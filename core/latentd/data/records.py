@@ -80,7 +80,7 @@ def read_workbook(source: Source, wanted: Wanted) -> Iterator[Block]:
         workbook = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(source.file.read_bytes()))
         sheet = _data_sheet(workbook, wanted)
     except python_calamine.CalamineError as error:
-        raise InvalidInput(f"it is damaged, protected, or not a workbook: {error}") from None
+        raise InvalidInput(f"it is damaged, protected, too large, or not a workbook: {error}") from None
     # Numbers that were typed as text follow some locale. The real ones are then spelled the same way.
     style = NumberStyle.of_text("\t", wanted)
     first_columns = zip(*islice(sheet.iter_rows(), _HEAD_ROWS), strict=True)
