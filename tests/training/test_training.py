@@ -109,6 +109,7 @@ def test_options_win_over_a_config_file(tmp_path):
     [
         (correlated(100), {"latnet": 2}, "did you mean 'latent'"),
         (correlated(100), {"hidden": "wide"}, "--hidden"),
+        (correlated(100), {"categorical": 0, "numeric": 0}, "both"),
         (correlated(100), {"arch": "conv"}, "for images"),
         (correlated(100), {"conditional": True}, "two labels"),
         (correlated(100), {"likelihood": "bernoulli"}, "0 to 1"),

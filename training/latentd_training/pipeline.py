@@ -20,8 +20,8 @@ from latentd.data.locations import locate
 from latentd.errors import InvalidInput, Unsupported
 from latentd.rows import Array
 from latentd.runtime.folder import write_folder
+from latentd.runtime.manifest import Manifest
 from latentd.runtime.model import Model
-from latentd.runtime.schema import Schema
 from latentd_training.assembly import assemble
 from latentd_training.checkpoints import Checkpoints
 from latentd_training.data.dataset import Dataset, load_dataset
@@ -50,7 +50,7 @@ class Run:
     device: str
 
 
-def run_training(data: Any, labels: Any, settings: Settings, earlier: Schema | None, run: Run) -> Model:
+def run_training(data: Any, labels: Any, settings: Settings, earlier: Manifest | None, run: Run) -> Model:
     device = _torch_device(run.device)
     with _own_torch_state(settings.seed, device), ExitStack() as cleanup:
         dataset = load_dataset(data, settings, earlier, labels)

@@ -17,8 +17,8 @@ from latentd.calls import check_rate
 from latentd.data.locations import locate
 from latentd.errors import InvalidInput
 from latentd.runtime.folder import read_folder
-from latentd.runtime.schema import Schema
-from latentd.values import text_of
+from latentd.runtime.manifest import Manifest
+from latentd.values import match_name, text_of
 
 Count = Annotated[int, Meta(ge=1)]
 Width = Annotated[int, Meta(ge=1, le=16_384)]
@@ -53,24 +53,33 @@ class Settings(msgspec.Struct, kw_only=True):
     false_alarm_rate: float = 0.01
 
 
-_TEXT_LISTS = ("normal", "ignore", "categorical", "numeric", "missing")
+_COLUMN_LISTS = ("ignore", "categorical", "numeric")
+_TEXT_LISTS = ("normal", "missing", *_COLUMN_LISTS)
 
 
 def resolve_settings(
     options: Mapping[str, Any], config: str | os.PathLike[str] | None, from_model: str | os.PathLike[str] | None
-) -> tuple[Settings, Schema | None]:
-    """Options win over the config file, and that over the earlier model. Also returns that model's schema."""
+) -> tuple[Settings, Manifest | None]:
+    """Options win over the config file, and that over the earlier model. Also returns that model's manifest."""
     earlier = None if from_model is None else read_folder(from_model).manifest
-    merged = dict(earlier.settings) if earlier else {}
-    for layer in (_read_config(config) if config else {}, options):
-        merged.update({_known(name): value for name, value in layer.items() if value is not None})
-    settings = Settings(**{name: _checked(name, value) for name, value in merged.items() if value is not None})
+    merged: dict[str, Any] = {}
+    for layer in (earlier.settings if earlier else {}, _read_config(config) if config else {}, options):
+        given = {_known(name): _checked(_known(name), value) for name, value in layer.items() if value is not None}
+        # A column that this layer names loses the role that the ones before gave it.
+        named = [column for role in _COLUMN_LISTS for column in given.get(role, ())]
+        for role in _COLUMN_LISTS:
+            merged[role] = [column for column in merged.get(role, ()) if not match_name(column, named)]
+        merged.update(given)
+    settings = Settings(**merged)
     check_rate(settings.false_alarm_rate)
+    for name in settings.categorical:
+        if match_name(name, settings.numeric):
+            raise InvalidInput("it can't be both --categorical and --numeric", column=name)
     if settings.plain and settings.score == "elbo":
         raise InvalidInput("a plain autoencoder has no ELBO to score with")
     if settings.backbone and settings.arch not in ("auto", "features"):
         raise InvalidInput("--backbone goes with --arch features")
-    return settings, earlier.schema if earlier else None
+    return settings, earlier
 
 
 def _read_config(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from latentd.packing import pack, pack_column
 from latentd.pipeline import ordered_map
 from latentd.rows import Array
 from latentd.runtime.images import ImageCodec
+from latentd.runtime.manifest import Manifest
 from latentd.runtime.schema import CategoryColumn, ImageSchema, Schema, TableSchema
 from latentd.runtime.tables import TableCodec
 from latentd.values import listing, match_name
@@ -39,22 +40,28 @@ class Dataset:
     backbone: Backbone | None = None
 
 
-def load_dataset(data: Any, settings: Settings, earlier: Schema | None, labels: Any = None) -> Dataset:
-    blocks = _reader_of(data, labels, settings, earlier)
+def load_dataset(data: Any, settings: Settings, earlier: Manifest | None, labels: Any = None) -> Dataset:
+    blocks = _reader_of(data, labels, settings, earlier.schema if earlier else None)
     first = next((block for block in blocks() if len(block.rows)), None)
     if first is None:
         raise InvalidInput("the data has no rows to train on")
     with first.placing_errors():
         has_images = image_schema.holds_images(first.rows)
-        if earlier and has_images != isinstance(earlier, ImageSchema):
+        if earlier and has_images != isinstance(earlier.schema, ImageSchema):
             raise InvalidInput(
                 f"the earlier model was trained on {'a table' if has_images else 'images'}, and this is not that"
             )
-        for name in settings.ignore if not earlier else ():
-            first.column(name)  # a mistyped name would let the real column in
-    if has_images:
-        return _images(blocks, settings, earlier if isinstance(earlier, ImageSchema) else None)
-    return _table(blocks(), first.unnamed, settings, earlier if isinstance(earlier, TableSchema) else None)
+        for name in settings.ignore:
+            if not (earlier and match_name(name, earlier.settings["ignore"])):
+                first.column(name)  # a mistyped name would let the real column in
+    return _images(blocks, settings, earlier) if has_images else _table(blocks(), first.unnamed, settings, earlier)
+
+
+def _remembers_labels(settings: Settings, earlier: Manifest | None) -> bool:
+    """Whether the label settings are the earlier model's. New ones must fit the data, or a typo would go unnoticed."""
+    return earlier is not None and all(
+        earlier.settings[name] == getattr(settings, name) for name in ("label_column", "normal")
+    )
 
 
 def _reader_of(data: Any, labels: Any, settings: Settings, earlier: Schema | None) -> Callable[[], Iterator[Block]]:
@@ -74,14 +81,15 @@ def _reader_of(data: Any, labels: Any, settings: Settings, earlier: Schema | Non
     return lambda: (block for source in sources for block in read_blocks(source, wanted))
 
 
-def _table(blocks: Iterator[Block], unnamed: bool, settings: Settings, earlier: TableSchema | None) -> Dataset:
+def _table(blocks: Iterator[Block], unnamed: bool, settings: Settings, earlier: Manifest | None) -> Dataset:
     if settings.arch not in ("auto", "mlp") or settings.image_size or settings.backbone:
         raise InvalidInput(
             "--arch conv, --arch features, --backbone and --image-size are for images, and this is a table"
         )
-    examples = collect(blocks, settings, remembered=earlier is not None)
+    examples = collect(blocks, settings, _remembers_labels(settings, earlier))
+    before = cast(TableSchema, earlier.schema) if earlier else None
     try:
-        schema = infer_schema(examples.rows, unnamed, settings, earlier)
+        schema = infer_schema(examples.rows, unnamed, settings, before)
         tensor = TableCodec(schema).read(examples.rows).checked()
     except InvalidInput as error:
         raise examples.place(error) from None
@@ -91,11 +99,12 @@ def _table(blocks: Iterator[Block], unnamed: bool, settings: Settings, earlier: 
     return Dataset(schema, "mlp", tensor, examples)
 
 
-def _images(blocks: Callable[[], Iterator[Block]], settings: Settings, earlier: ImageSchema | None) -> Dataset:
+def _images(blocks: Callable[[], Iterator[Block]], settings: Settings, earlier: Manifest | None) -> Dataset:
     found = image_schema.survey(block for block in blocks() if len(block.rows))
-    arch = image_schema.choose_arch(found, settings)
-    asked = settings.image_size or (earlier and (earlier.height, earlier.width))
-    found.channels = earlier.channels if earlier and found.resizes else found.channels
+    arch = image_schema.choose_arch(found, settings, earlier.training["arch"] if earlier else None)
+    before = cast(ImageSchema, earlier.schema) if earlier else None
+    asked = settings.image_size or (before and (before.height, before.width))
+    found.channels = before.channels if before and found.resizes else found.channels
     backbone = load_backbone(settings.backbone) if arch == "features" else None
     sizing = (backbone.side, backbone.stride) if backbone else ()
     schema = image_schema.at_model_size(found, asked or None, *sizing)
@@ -105,6 +114,7 @@ def _images(blocks: Callable[[], Iterator[Block]], settings: Settings, earlier: 
         with block.placing_errors():
             return replace(block, rows=codec.read(block.rows).checked())
 
-    examples = collect(ordered_map(decoded, blocks()), settings, earlier is not None, MOST_IMAGES if backbone else None)
+    most_rows = MOST_IMAGES if backbone else None
+    examples = collect(ordered_map(decoded, blocks()), settings, _remembers_labels(settings, earlier), most_rows)
     assert isinstance(examples.rows, np.ndarray)
     return Dataset(schema, arch, examples.rows, examples, backbone)

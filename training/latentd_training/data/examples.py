@@ -129,7 +129,7 @@ class _Labels:
         self._remembered = remembered  # from an earlier model, whose labels new data need not have
         self._numbers: dict[str, int] = {}
         self._texts: list[str] = []
-        self._has_blanks = False
+        self._has_blanks = self._lacks_labels = False
 
     def of(self, block: Block) -> tuple[Array, Array]:
         """Each row's label number, and whether to train on it."""
@@ -138,6 +138,7 @@ class _Labels:
         if labels is None:
             if normal and not self._remembered:
                 raise InvalidInput("--normal needs labels: name a --label-column, or put images in subfolders")
+            self._lacks_labels = True
             return np.full(count, -1), np.ones(count, bool)
         self._has_blanks |= bool(self._settings.label_column) and bool((labels.codes < 0).any())
         return self._numbered(labels)[labels.codes], labels.among(normal) if normal else np.ones(count, bool)
@@ -152,6 +153,8 @@ class _Labels:
 
     def check(self) -> None:
         normal = self._settings.normal
+        if normal and self._lacks_labels:
+            log.warning("the earlier model had labels; where this data has none, every row counts as normal")
         absent = [label for label in normal if label_key(label) not in (*self._numbers, *[None] * self._has_blanks)]
         if self._texts and absent and (len(absent) == len(normal) or not self._remembered):
             raise InvalidInput(f"no row has the label {listing(absent)}; the labels are {listing(self._texts)}")

@@ -53,7 +53,7 @@ def survey(blocks: Iterable[Block]) -> ImageSchema:
     return ImageSchema(height, width, 3 if any(shape[2] == 3 for shape in shapes) else 1, resizes=True)
 
 
-def choose_arch(found: ImageSchema, settings: Settings) -> str:
+def choose_arch(found: ImageSchema, settings: Settings, earlier_arch: str | None) -> str:
     needs_pixels = settings.conditional or settings.likelihood == "bernoulli" or found.dtype != "uint8"
     if settings.arch == "features" or settings.backbone:
         if needs_pixels:
@@ -63,6 +63,8 @@ def choose_arch(found: ImageSchema, settings: Settings) -> str:
         return "features"
     if settings.arch != "auto":
         return settings.arch
+    if earlier_arch:  # its image size is kept, and suits no other network
+        return "features" if earlier_arch == "features" and not needs_pixels else "conv"
     side = math.sqrt(min(found.height * found.width, math.prod(settings.image_size or (found.height, found.width))))
     if side >= _PHOTOGRAPH_SIDE and not needs_pixels:
         log.info("these look like photographs, so --arch features it is. To draw pictures, use --arch conv")

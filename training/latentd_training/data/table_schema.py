@@ -74,13 +74,13 @@ def _by_position(array: Array) -> dict[str, Column]:
 
 
 def _forced_kinds(columns: dict[str, Column], settings: Settings, earlier: TableSchema | None) -> dict[str, str]:
-    ignored = set(map(name_key, settings.ignore))
+    not_learned = {name_key(name) for name in (*settings.ignore, settings.label_column, settings.weight_column) if name}
     asked = [
         (column.name, "number" if isinstance(column, NumberColumn) else "category")
         for column in (earlier.columns if earlier else ())
     ]
     asked += [(name, "category") for name in settings.categorical] + [(name, "number") for name in settings.numeric]
-    return {require_name(name, columns): kind for name, kind in asked if name_key(name) not in ignored}
+    return {require_name(name, columns): kind for name, kind in asked if name_key(name) not in not_learned}
 
 
 def _read(
