@@ -14,7 +14,7 @@ from latentd.errors import InvalidInput
 from latentd.rows import ABSENT, Array, Cells, Column, Images, Rows, Table
 
 _NUMERIC_KINDS = "biuf"
-_FEW_ROWS = 8
+_FEW_ROWS = 128
 _PNG_MODES = {"1", "L", "LA", "P", "RGB", "RGBA", "I;16"}
 
 
@@ -33,8 +33,7 @@ def pack(data: Any) -> Rows:
         return _from_named((series.name, series) for series in data.iter_columns())
     if hasattr(data, "columns") and hasattr(data, "items"):  # pandas
         # Making a Series of each column would cost more than scoring a few rows does.
-        # But as an object, a float32 0.1 would no longer be 0.1.
-        few = len(data) <= _FEW_ROWS and not any(kind.kind == "f" and kind.itemsize < 8 for kind in data.dtypes.values)
+        few = len(data) <= _FEW_ROWS and not any(map(_changes_as_object, data.dtypes.values))
         return _from_named(zip(data.columns, data.to_numpy(object).T.tolist(), strict=True) if few else data.items())
     if _is_image(data):
         return _from_list([data])
@@ -44,6 +43,11 @@ def pack(data: Any) -> Rows:
         "rows must be an array, a dict of columns, a list of dicts, a data frame or a list of images, "
         f"not {type(data).__name__}"
     )
+
+
+def _changes_as_object(dtype: Any) -> bool:
+    """A float32 0.1 would no longer be 0.1, and a duration would be spelled another way."""
+    return bool(dtype.kind == "m" or (dtype.kind == "f" and dtype.itemsize < 8))
 
 
 def _from_array(array: Array) -> Rows:

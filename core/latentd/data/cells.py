@@ -78,7 +78,7 @@ class NumberStyle:
 
     def plain(self, cells: Any) -> Any:
         """The cells, with numbers respelled as Python would write them."""
-        if self.delimiter is None:
+        if self.delimiter is None or not _count(pc.match_substring_regex(cells, r"\d")):
             return cells
         # A column may have been pasted in from elsewhere, so what it shows of itself counts too.
         own = Counter[str]() if self.stated else _votes(cells)

@@ -96,6 +96,35 @@ def test_deadlines_and_cancellations_drop_the_work(heavy):
         assert server.metric("batch_rows_sum") < 4096
 
 
+def test_a_quick_call_is_not_held_behind_slow_ones(heavy):
+    folder, rows = heavy
+
+    async def overtake(address):
+        async with latentd.AsyncClient(address) as client:
+            slow = []
+            for count in (40, 41, 42):  # each in a message of its own
+                slow.append(asyncio.create_task(client.score(np.tile(rows, (count, 1, 1)))))
+                await client.info()
+            assert not any(call.done() for call in slow)
+            for call in slow:
+                call.cancel()
+
+    with Server(folder, "--threads=1", "--max-queued-rows=100000") as server:
+        asyncio.run(overtake(server.address))
+
+
+@pytest.mark.parametrize("distinct", [3, 127, 300])
+@pytest.mark.parametrize("dtype", [object, "string"])
+def test_text_and_its_gaps_cross_the_wire_unchanged(server, distinct, dtype):
+    frame = pd.DataFrame(pumps(600, seed=1))
+    cells = [None, np.nan, *(f"mode \N{DEGREE SIGN}{row % distinct}" for row in range(598))]
+    frame["mode"] = pd.Series(cells, dtype=dtype)
+    with server.client("pumps") as client:
+        causes = client.score(frame, explain=99).causes
+    observed = [next(cause.observed for cause in row if cause.column == "mode") for row in causes]
+    assert observed == [None, None, *cells[2:]]
+
+
 def test_no_server_is_unavailable_and_a_restarted_one_is_found(models, monkeypatch):
     port = free_port()
     client = latentd.Client(f"127.0.0.1:{port}")
