@@ -41,12 +41,15 @@ def alone(model: Model, rows: Array) -> Callable[[], float]:
     cores, graph = os.cpu_count() or 1, model.files.graphs["scorer.onnx"]
     single, shared, pool = open_session(graph, "cpu"), open_session(graph, "cpu", cores), ThreadPoolExecutor(cores)
 
-    def rate(session: Any, spread: Callable[..., Any], size: int) -> float:
-        chunks = [{"rows": rows[start : start + size]} for start in range(0, len(rows), size)]
-        return len(rows) / timed(lambda: list(spread(partial(session.run, ["score"]), chunks)))[1]
+    def rate(session: Any, shares: int, size: int) -> float:
+        def run(share: Array) -> None:
+            for start in range(0, len(share), size):
+                session.run(["score"], {"rows": share[start : start + size]})
 
-    ways = ((single, pool.map, 256), (single, pool.map, 1024), (shared, map, 4096))
-    return partial(rate, *max(ways, key=lambda way: rate(*way)))
+        return len(rows) / timed(lambda: list(pool.map(run, np.array_split(rows, shares))))[1]
+
+    ways = ((single, 8 * cores, 256), (single, 8 * cores, 1024), (shared, 1, 4096))
+    return partial(rate, *max(ways * 2, key=lambda way: rate(*way)))
 
 
 def job(folder: Path, name: str, count: int, wanted: Array) -> tuple[float, float]:
