@@ -247,6 +247,23 @@ def test_a_label_picks_the_class_of_table_samples(conditional):
     )
 
 
+@pytest.mark.parametrize("labelled", [1, 100])
+def test_samples_follow_the_rows_without_a_label_too(labelled):
+    marked = np.arange(1000) < labelled
+    rows = {"x": np.random.default_rng(0).normal(size=1000), "worn": marked, "note": np.where(marked, "worn", "")}
+    model = train(rows, label_column="note", normal=["", "worn"], epochs=60)
+    assert model.sample(500, seed=0).rows["worn"].mean() == pytest.approx(marked.mean(), abs=0.06)
+
+
+def test_a_rare_label_in_a_long_table_picks_its_class():
+    rare = np.arange(40_000) % 1000 == 0
+    x = np.random.default_rng(0).normal(size=40_000) + 8 * rare
+    rows = {"x": x, "kind": np.where(rare, "rare", "usual")}
+    model = train(rows, label_column="kind", normal=["rare", "usual"], epochs=2)
+    codes, drawn = model.encode(rows).mean, model.sample(100, seed=0, label="rare").latent.mean(0)
+    assert np.linalg.norm(drawn - codes[rare].mean(0)) < 0.5 * np.linalg.norm(drawn - codes[~rare].mean(0))
+
+
 @pytest.mark.parametrize(
     ("name", "settings", "least_auroc"),
     [

@@ -24,7 +24,7 @@ from latentd_training.layers import activations, describe_layers
 from latentd_training.loop import Trainer
 from latentd_training.networks.backbone import DEFAULT
 from latentd_training.observations.table import Table
-from latentd_training.priors import fit_marginals, fit_prior
+from latentd_training.priors import ROWS_PER_COMPONENT, class_shares, fit_marginals, fit_prior
 from latentd_training.scores.base import Elbo, Reconstruction, Score
 from latentd_training.scores.patches import PatchScore
 from latentd_training.scores.pixels import PixelScore
@@ -122,23 +122,27 @@ def _make_score(trainer: Trainer, dataset: Dataset, settings: Settings, rows: Te
 def _prior(vae: Vae, dataset: Dataset, rows: Tensor, labels: Array, seed: int) -> list[Component]:
     is_table, classes = isinstance(dataset.schema, TableSchema), len(dataset.examples.classes)
     most_rows, most_components = (3000, 24) if is_table else (20_000, 100)
-    usable = np.flatnonzero(labels >= 0 if classes else labels < 0)[:most_rows]
-    labels = labels[usable].clip(0)
+    labels = labels if classes else np.zeros_like(labels)
+    shares = class_shares(labels, classes)
+    # Class by class, so that a rare one keeps enough rows for a component of its own.
+    chosen = np.concatenate(
+        [
+            np.flatnonzero(labels == label)[: max(ROWS_PER_COMPONENT, round(most_rows * share))]
+            for label, share in shares.items()
+        ]
+    )
+    rows, labels = rows[chosen], labels[chosen]
 
-    def codes(indexes: Tensor) -> Tensor:
-        posterior = vae.encode(
-            vae.observation.features(rows[torch.from_numpy(usable)[indexes]]), torch.from_numpy(labels)[indexes]
-        )
+    def codes(some: Tensor, their_labels: Tensor) -> Tensor:
+        posterior = vae.encode(vae.observation.features(some), their_labels)
         # A table's decoder needs the posterior's spread to give the data's. Images come out sharper without it.
         return posterior.mean + is_table * (posterior.log_variance / 2).exp() * torch.randn_like(posterior.mean)
 
-    batches = torch.arange(len(usable)).split(max(1, 2**18 // rows[0].numel()))
-    latent = torch.cat([codes(batch) for batch in batches])
+    size = max(1, 2**18 // rows[0].numel())
+    latent = torch.cat(list(map(codes, rows.split(size), torch.from_numpy(labels).split(size))))
     if isinstance(vae.observation, Table):
-        vae.observation.fit_noise(
-            vae.observation.features(rows[usable]), vae.decode(latent, torch.from_numpy(labels))[0]
-        )
-    return fit_prior(latent.numpy(), labels, classes, most_components, seed)
+        vae.observation.fit_noise(vae.observation.features(rows), vae.decode(latent, torch.from_numpy(labels))[0])
+    return fit_prior(latent.numpy(), labels, shares, most_components, seed)
 
 
 def _with_singletons_unseen(schema: TableSchema, held_out: Array, all_rows: Array) -> Array:

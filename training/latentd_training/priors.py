@@ -12,25 +12,33 @@ from latentd.rows import Array
 from latentd.runtime.manifest import Component, Manifest, Marginal
 from latentd.runtime.schema import NumberColumn, TableSchema
 
-_ROWS_PER_COMPONENT = 100
+ROWS_PER_COMPONENT = 100
 _FEWEST_ROWS = 3  # a component of fewer would give those rows away
 _MOST_STORED_VALUES = 60_000
 _ITERATIONS = 12
 _QUANTILES = np.concatenate([[0, 0.001, 0.003], np.linspace(0.01, 0.99, 99), [0.997, 0.999, 1]])
 
 
-def fit_prior(codes: Array, labels: Array, classes: int, most_components: int, seed: int) -> list[Component]:
-    """`labels` index the classes. With no classes, they are all 0."""
+def class_shares(labels: Array, classes: int) -> dict[int, float]:
+    """`labels` index the classes, and are all 0 if there are none. Rows without a label form a class of -1."""
+    return {
+        label: max(int((labels == label).sum()), 1) / len(labels)
+        for label in range(min(0, labels.min()), max(1, classes))
+    }
+
+
+def fit_prior(
+    codes: Array, labels: Array, shares: dict[int, float], most_components: int, seed: int
+) -> list[Component]:
     size = codes.shape[1]
     budget = max(1, min(most_components, _MOST_STORED_VALUES // (size * (size + 3) // 2)))
     components = []
-    for label in range(max(1, classes)):
+    for label, share in shares.items():
         own = codes[labels == label]
-        share = max(len(own), 1) / len(codes)
         if len(own) < 2 * _FEWEST_ROWS:
             own, count = codes, 1
         else:
-            count = max(1, min(len(own) // _ROWS_PER_COMPONENT, round(budget * share)))
+            count = max(1, min(len(own) // ROWS_PER_COMPONENT, round(budget * share)))
         for weight, mean, covariance in _gaussians(own.astype(np.float64), count, seed):
             factor = np.linalg.cholesky(covariance)[np.tril_indices(size)]
             components.append(Component(share * weight, _short(mean), _short(factor), label))

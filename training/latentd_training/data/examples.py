@@ -140,7 +140,7 @@ class _Labels:
                 raise InvalidInput("--normal needs labels: name a --label-column, or put images in subfolders")
             self._lacks_labels = True
             return np.full(count, -1), np.ones(count, bool)
-        self._has_blanks |= bool(self._settings.label_column) and bool((labels.codes < 0).any())
+        self._has_blanks |= bool((labels.codes < 0).any())
         return self._numbered(labels)[labels.codes], labels.among(normal) if normal else np.ones(count, bool)
 
     def _numbered(self, labels: Distinct) -> Array:
@@ -158,7 +158,7 @@ class _Labels:
         absent = [label for label in normal if label_key(label) not in (*self._numbers, *[None] * self._has_blanks)]
         if self._texts and absent and (len(absent) == len(normal) or not self._remembered):
             raise InvalidInput(f"no row has the label {listing(absent)}; the labels are {listing(self._texts)}")
-        if not normal and len(self._texts) == 1 and self._has_blanks:
+        if not normal and len(self._texts) == 1 and self._has_blanks and self._settings.label_column:
             raise InvalidInput(
                 f"some rows have the label {listing(self._texts)} and the others have none. "
                 "Say which is normal with --normal, where '' stands for none, or name both to learn both"
