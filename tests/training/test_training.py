@@ -43,6 +43,8 @@ def test_an_interrupted_run_resumes_to_the_same_model(images, tmp_path, monkeypa
     assert not (tmp_path / "model").exists()
     with pytest.raises(latentd.InvalidInput, match="other data or settings"):
         train(images[:301], tmp_path / "model", epochs=24, resume=True)
+    with pytest.raises(latentd.InvalidInput, match="other data or settings"):
+        train(images[:300], tmp_path / "model", labels=np.zeros(300), epochs=24, resume=True)
     assert train(images[:300], tmp_path / "model", epochs=24, resume=True).version == wanted
     assert steps[6] > steps[0] and [path.name for path in tmp_path.iterdir()] == ["model"]
 
@@ -131,6 +133,12 @@ def test_tensorboard_gets_the_run_and_does_not_change_it(images, tmp_path):
     tags = EventAccumulator(str(tmp_path)).Reload().Tags()
     assert tags["graph"] and tags["images"] and {"training/kl", "validation/reconstruction"} <= set(tags["scalars"])
     assert {tag.split("/")[0] for tag in tags["histograms"]} == {"weights", "gradients", "activations"}
+
+
+def test_tensorboard_inside_the_model_folder_is_refused_before_training(tmp_path):
+    with pytest.raises(latentd.InvalidInput, match="--tensorboard"):
+        train(correlated(100), tmp_path / "model", tensorboard=tmp_path / "model" / "logs", epochs=1)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_named_data_set_is_downloaded_once(monkeypatch):

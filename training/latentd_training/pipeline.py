@@ -52,6 +52,8 @@ class Run:
 
 def run_training(data: Any, labels: Any, settings: Settings, earlier: Manifest | None, run: Run) -> Model:
     device = _torch_device(run.device)
+    if run.out is not None and run.tensorboard and _is_inside(run.tensorboard, run.out):
+        raise InvalidInput("--tensorboard can't be inside --out, which holds the model alone")
     with _own_torch_state(settings.seed, device), ExitStack() as cleanup:
         dataset = load_dataset(data, settings, earlier, labels)
         if settings.conditional:
@@ -66,11 +68,8 @@ def run_training(data: Any, labels: Any, settings: Settings, earlier: Manifest |
             "CUDA" if device == "cuda" else "the CPU",
         )
 
-        checkpoints = (
-            None
-            if run.out is None
-            else Checkpoints(run.out, functools.cache(lambda: _fingerprint(settings, dataset.tensor)))
-        )
+        fingerprint = functools.cache(lambda: _fingerprint(settings, dataset))
+        checkpoints = None if run.out is None else Checkpoints(run.out, fingerprint)
         view = cleanup.enter_context(closing(LiveView(run.tensorboard))) if run.tensorboard else None
         trainer.fit(checkpoints, run.resume, view)
         files = assemble(trainer, dataset, parts, settings, generator)
@@ -80,6 +79,10 @@ def run_training(data: Any, labels: Any, settings: Settings, earlier: Manifest |
         write_folder(run.out, files, trainer.history.files(trainer.shown, trainer.shown_training), run.overwrite)
         checkpoints.remove()
     return Model(files, device="cpu" if run.device == "cpu" else "auto")
+
+
+def _is_inside(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> bool:
+    return f"{locate(path).resolved()}/".startswith(f"{locate(folder).resolved()}/")
 
 
 def _torch_device(asked: str) -> str:
@@ -143,7 +146,9 @@ def _make_trainer(dataset: Dataset, parts: Split, settings: Settings, device: st
     return Trainer(vae, recipe, training, validation, settings.seed)
 
 
-def _fingerprint(settings: Settings, tensor: Array) -> str:
+def _fingerprint(settings: Settings, dataset: Dataset) -> str:
     digest = hashlib.sha256(msgspec.json.encode(settings))
-    digest.update(np.ascontiguousarray(tensor).data)
+    for array in (dataset.tensor, dataset.examples.labels, dataset.examples.weights):
+        if array is not None:
+            digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
