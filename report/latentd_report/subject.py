@@ -14,13 +14,12 @@ from latentd.data.labels import Distinct, distinct, labels_of
 from latentd.data.reading import read_blocks
 from latentd.data.sources import Source
 from latentd.errors import InvalidInput
-from latentd.packing import pack
 from latentd.pipeline import ordered_map
 from latentd.results import Codes
-from latentd.rows import Array, Cells, Images, Rows, take
+from latentd.rows import Array, Cells, Column, Images, Rows, Table, take
 from latentd.runtime.model import Model
-from latentd.runtime.schema import ImageSchema
-from latentd.values import label_key
+from latentd.runtime.schema import UNSEEN, ColumnSchema, ImageSchema, NumberColumn
+from latentd.values import label_key, listing
 
 _MOST_ITEMS = 2000
 _MOST_ITEM_VALUES = 2**26
@@ -41,7 +40,8 @@ class Subject:
     # Of every row:
     scores: Array
     flagged: Array
-    is_anomaly: Array | None  # where there are labels of both kinds
+    labelled: Array
+    is_anomaly: Array | None  # of the labelled rows, where there are labels of both kinds
     # Of a random sample:
     tensor: Array
     labels: Distinct | None
@@ -57,11 +57,23 @@ class Subject:
         return "decode" in self.model.manifest.operations
 
     def rows(self, indexes: Array | slice) -> Rows:
-        return pack(self.model.codec.write(self.tensor[indexes]))
+        """Rows that the model reads as this very part of `tensor`."""
+        schema, tensor = self.model.manifest.schema, self.tensor[indexes]
+        if isinstance(schema, ImageSchema):
+            return tensor
+        columns = zip(schema.columns, tensor.T, strict=True)
+        return Table({column.name: _cells(column, values) for column, values in columns}, len(tensor))
 
     @cached_property
     def codes(self) -> Codes:
         return self.model.encode(self.rows(slice(None)))
+
+
+def _cells(column: ColumnSchema, values: Array) -> Column:
+    if isinstance(column, NumberColumn):
+        return values
+    codes = np.where(values == UNSEEN, len(column.categories), np.nan_to_num(values, nan=-1))
+    return Cells([*column.categories, "(unseen)"], codes.astype(np.intp))
 
 
 class _Scored(NamedTuple):
@@ -81,7 +93,7 @@ def gather(
     decimal: str | None = None,
 ) -> Subject:
     info = model.info()
-    column, normal = label_column or info.label_column, normal or info.normal_labels or info.labels
+    column, normal_labels = label_column or info.label_column, normal or info.normal_labels or info.labels
     wanted, generator = Wanted.by(info, [column], decimal), np.random.default_rng(0)
     # A backbone takes long over each image.
     most = min(_MOST_ITEMS, max(16, _MOST_ITEM_VALUES // model.row_values)) if "decode" in info.operations else 128
@@ -100,7 +112,9 @@ def gather(
     for part in ordered_map(scored, (block for source in sources for block in read_blocks(source, wanted))):
         labels = part.labels or Distinct([], [], np.full(len(part.scores), -1))
         own_texts = np.array([*labels.texts, None], object)[labels.codes]
-        per_row.append((part.scores, part.flagged, (labels.codes >= 0) | labels.among(normal), labels.among(normal)))
+        per_row.append(
+            (part.scores, part.flagged, (labels.codes >= 0) | labels.among(normal_labels), labels.among(normal_labels))
+        )
         worst = sorted([*worst, *_worst_of(part, own_texts)], key=lambda item: -item.score)[:WORST_ITEMS]
         keys = np.concatenate([keys, generator.random(len(part.scores))])
         kept = np.argsort(keys)[:most]
@@ -112,14 +126,17 @@ def gather(
     scores, flagged, labelled, is_normal = map(np.concatenate, zip(*per_row, strict=True))
     if not len(scores):
         raise InvalidInput("the data has no rows")
-    is_anomaly = labelled & ~is_normal if 0 < is_normal.sum() < labelled.sum() else None
+    if normal and not is_normal.any():
+        raise InvalidInput(f"no row has a normal label ({listing(normal)})")
+    is_anomaly = ~is_normal[labelled] if 0 < is_normal.sum() < labelled.sum() else None
     sampled = distinct(Cells(texts.tolist()), label_key)
-    usual = sampled.among(normal)
+    usual = sampled.among(normal_labels)
     return Subject(
         model,
         history,
         scores,
         flagged,
+        labelled,
         is_anomaly,
         tensor,
         sampled if sampled.keys else None,

@@ -3,6 +3,7 @@
 import json
 import os
 
+import numpy as np
 import pandas as pd
 import pytest
 from selenium import webdriver
@@ -11,10 +12,12 @@ from selenium.webdriver.chrome.service import Service
 import latentd
 from latentd.data.sources import find_sources
 from latentd.runtime.folder import read_history
+from latentd_batch.evaluating import evaluate_sources
+from latentd_report.figures import columns, detection, images
 from latentd_report.page import render
 from latentd_report.subject import gather
 from latentd_training import train
-from support import program, pumps, shared
+from support import correlated, program, pumps, shared
 
 TAG = "<img src=x onerror=alert(1)> $\\frac$"
 COMMON = {"Alarms", "Worst items", "Latent space", "Training"}
@@ -82,3 +85,51 @@ def test_names_and_values_like_html_stay_text(browser, tmp_path):
     train(tmp_path / "rows.csv", tmp_path / "model", epochs=2, plain=True)
     text = show(browser, tmp_path / "model", tmp_path / "rows.csv", FOR_TABLES)
     assert TAG in text and "</td><script>$^$" in text and browser.execute_script("return document.scripts.length") == 0
+
+
+def subject_of(model, file, **options):
+    return gather(model, {}, find_sources([str(file)]), **options)
+
+
+def test_the_roc_curve_leaves_out_rows_without_a_label_as_evaluate_does(table_model, tmp_path):
+    frame = pd.DataFrame(pumps(90, seed=1)).assign(state=["ok", "bad", None] * 30)
+    frame["pressure"] += np.tile([0, 1, 3], 30)
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    labels = {"label_column": "state", "normal": ["ok"]}
+    figures = evaluate_sources(table_model, find_sources([str(tmp_path)]), **labels)
+    caption = detection.detection_section(subject_of(table_model, tmp_path, **labels)).pictures[1].caption
+    assert f"AUROC {figures.auroc:.3f}" in caption and f"{figures.false_alarm_rate:.1%} false alarms" in caption
+    with pytest.raises(latentd.InvalidInput, match="no row has a normal label"):
+        subject_of(table_model, tmp_path, label_column="state", normal=["okay"])
+
+
+def test_original_rows_are_shown_as_they_are(tmp_path):
+    random = np.random.default_rng(0)
+    model = train({"flag": random.integers(0, 2, 50), "cost": random.normal(1e5, 1e4, 50)}, epochs=1)
+    (tmp_path / "rows.csv").write_text("flag,cost\n2,123456\n")
+    assert columns.row_section(subject_of(model, tmp_path)).grids[0].rows[0] == ["original", "(unseen)", "123456"]
+
+
+def test_a_file_without_a_header_may_have_gaps_that_training_had_not(array_model, tmp_path):
+    rows = correlated(20)
+    rows[3, 2] = np.nan
+    pd.DataFrame(rows).to_csv(tmp_path / "rows.csv", header=False, index=False)
+    assert "Latent space" in render(subject_of(array_model, tmp_path))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [lambda rows: rows[..., None], lambda rows: rows > 99, lambda rows: (rows.astype(np.int16) - 128) * 250],
+    ids=["one channel", "booleans", "int16"],
+)
+@pytest.mark.filterwarnings("error:overflow")
+def test_arrays_of_any_pixel_type_get_heat_maps(convert, tmp_path):
+    np.save(tmp_path / "rows.npy", convert(np.random.default_rng(0).integers(0, 256, (20, 8, 8), np.uint8)))
+    assert len(detection.worst_section(subject_of(train(tmp_path, epochs=1), tmp_path)).pictures) == 12
+
+
+def test_arithmetic_names_no_label_for_items_without_one(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 8, 8), np.uint8)
+    np.savez(tmp_path / "rows.npz", X=pixels, y=[np.nan, 1] * 10)
+    subject = subject_of(train(tmp_path, normal=["", 1], epochs=1), tmp_path)
+    assert "dark items" in images.path_section(subject).pictures[-1].caption

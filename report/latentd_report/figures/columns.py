@@ -8,7 +8,7 @@ import numpy as np
 
 from latentd.packing import pack
 from latentd.results import UserRows
-from latentd.rows import Array
+from latentd.rows import Array, Table
 from latentd.runtime.descriptions import describe_column
 from latentd.runtime.schema import UNSEEN, CategoryColumn, NumberColumn, TableSchema
 from latentd_report.parts import BLUE, ORANGE, Grid, Picture, Section, chart, new_axes, short, shown
@@ -82,8 +82,9 @@ def row_section(subject: Subject) -> Section:
             for row in zip(*(c.tolist() for c in columns), strict=True)
         ]
 
-    some = subject.rows(np.flatnonzero(subject.normal)[:3])
-    pairs = zip(cells(model.codec.write(model.codec.read(some).tensor)), cells(model.reconstruct(some)), strict=True)
+    some = cast(Table, subject.rows(np.flatnonzero(subject.normal)[:3]))
+    originals = [list(map(shown, row)) for row in zip(*(some.columns[name].tolist() for name in names), strict=True)]
+    pairs = zip(originals, cells(model.reconstruct(some)), strict=True)
     compared = [[kind, *row] for pair in pairs for kind, row in zip(("original", "reconstructed"), pair, strict=True)]
     grids = [
         Grid(["", *names], compared, "Reconstructions"),

@@ -33,7 +33,10 @@ def _histogram(subject: Subject) -> Picture:
     axes, bins = new_axes("score", "share of items"), np.linspace(low, high, 50).tolist()
     groups = {"all": (scores, BLUE)}
     if subject.is_anomaly is not None:
-        groups = {"normal": (scores[~subject.is_anomaly], BLUE), "anomaly": (scores[subject.is_anomaly], RED)}
+        known = scores[subject.labelled]
+        groups = {"normal": (known[~subject.is_anomaly], BLUE), "anomaly": (known[subject.is_anomaly], RED)}
+        if not subject.labelled.all():
+            groups["no label"] = scores[~subject.labelled], GREY
     for name, (own, colour) in groups.items():
         axes.hist(
             own.astype(float).clip(low, high),
@@ -44,7 +47,7 @@ def _histogram(subject: Subject) -> Picture:
             label=name,
         )
     axes.axvline(threshold, color="black", linestyle="--", label=f"threshold, {threshold:.3g}")
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2 if len(groups) > 2 else 3)
     return chart(
         axes, "How high the items score." + " The last bar holds all that are higher still." * bool(scores.max() > high)
     )
@@ -53,8 +56,9 @@ def _histogram(subject: Subject) -> Picture:
 def _roc_curve(subject: Subject) -> list[Picture]:
     if subject.is_anomaly is None:
         return []
-    figures = evaluate(subject.scores, subject.flagged, subject.is_anomaly)
-    false, caught = counts_above(subject.scores, subject.is_anomaly)
+    scores = subject.scores[subject.labelled]
+    figures = evaluate(scores, subject.flagged[subject.labelled], subject.is_anomaly)
+    false, caught = counts_above(scores, subject.is_anomaly)
     axes = new_axes("false alarms", "recall")
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
     axes.plot(false / false[-1], caught / caught[-1], color=BLUE)
@@ -83,7 +87,10 @@ def worst_section(subject: Subject) -> Section:
 def _heat_tile(subject: Subject, item: Item) -> Picture:
     heat = subject.model.score(item.rows, heatmap=True).heatmap
     assert heat is not None
-    pixels = decode_image(item.rows.files[0]) if isinstance(item.rows, Images) else as_uint8(np.asarray(item.rows)[0])
+    if isinstance(item.rows, Images):
+        pixels = decode_image(item.rows.files[0])
+    else:
+        pixels = as_uint8(subject.model.codec.read(item.rows).tensor[0])
     image = Image.fromarray(pixels).convert("RGB")
     scale = _TILE_SIDE / max(image.size)
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))

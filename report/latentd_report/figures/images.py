@@ -136,7 +136,8 @@ def _paths(subject: Subject, ends: Array, steps: int) -> tuple[Array, Array]:
 def _arithmetic(subject: Subject) -> Picture:
     codes, labels = subject.codes.mean, subject.labels
     first, second, _ = _unlike_items(subject)
-    if labels and labels.codes[first] != labels.codes[second] and not subject.model.manifest.labels.conditional:
+    two_labels = labels is not None and len({*labels.codes[[first, second]].tolist()} - {-1}) == 2
+    if labels and two_labels and not subject.model.manifest.labels.conditional:
         before, after = (labels.codes == labels.codes[item] for item in (first, second))
         names = [f"the mean code of {labels.texts[labels.codes[item]]}" for item in (first, second)]
     else:
