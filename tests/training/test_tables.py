@@ -142,6 +142,14 @@ def test_held_out_rows_are_contiguous_blocks_that_leave_every_class():
     assert (np.diff(split(4000, labels * 0, RANDOM).calibration) > 1).sum() <= 9
 
 
+@pytest.mark.parametrize("sizes", [[10] * 10, [3000, 50, 1950]])
+def test_every_class_keeps_most_of_its_rows_for_training(sizes):
+    labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    for seed in range(50):
+        training = split(len(labels), labels, np.random.default_rng(seed)).training
+        assert (np.bincount(labels[training], minlength=len(sizes)) >= 0.5 * np.array(sizes)).all()
+
+
 @pytest.mark.parametrize(
     "rows",
     [

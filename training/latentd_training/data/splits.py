@@ -30,13 +30,22 @@ def split(count: int, labels: Array, generator: np.random.Generator) -> Split:
     hold-out would look more like the training rows than new rows do."""
     if count < FEWEST_EXAMPLES:
         raise InvalidInput(f"training needs at least {FEWEST_EXAMPLES} normal rows, and got {count}")
-    # In data that is sorted by label, this keeps a block from taking a whole class away.
-    order = np.argsort(labels, kind="stable")
     held = max(FEWEST_ROWS, min(round(count * _CALIBRATION_SHARE), max(_MOST_CALIBRATION_ROWS, count // 20)))
-    blocks = max(_BLOCKS, 2 * len(np.unique(labels)))
-    rest, calibration = _hold_out(order, held, blocks, generator)
+    blocks = max(2, _BLOCKS // len(np.unique(labels)))  # each has a run of every class
+    rest, calibration = _hold_out(_interleaved(labels), held, blocks, generator)
     held = max(2, min(round(count * _VALIDATION_SHARE), _MOST_VALIDATION_ROWS))
-    return Split(*_hold_out(rest, held, blocks, generator), calibration)
+    parts = *_hold_out(rest, held, blocks, generator), calibration
+    # Class by class, or taking every nth row of a part could miss one.
+    return Split(*(rows[np.argsort(labels[rows], kind="stable")] for rows in parts))
+
+
+def _interleaved(labels: Array) -> Array:
+    """The rows, with each class spread evenly and in its own order, so that no block takes a whole class away."""
+    places = np.empty(len(labels))
+    for label in np.unique(labels):
+        own = np.flatnonzero(labels == label)
+        places[own] = (np.arange(len(own)) + 0.5) / len(own)
+    return np.argsort(places, kind="stable")
 
 
 def _hold_out(rows: Array, held: int, blocks: int, generator: np.random.Generator) -> tuple[Array, Array]:
