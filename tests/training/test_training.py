@@ -116,6 +116,7 @@ def test_options_win_over_a_config_file(tmp_path):
         (correlated(100), {"conditional": True}, "two labels"),
         (correlated(100), {"likelihood": "bernoulli"}, "0 to 1"),
         (correlated(100), {"false_alarm_rate": 1}, "below 1"),
+        (np.zeros((20, 0)), {}, "no columns"),
         (correlated(5), {}, "at least 12"),
         (correlated(100) * np.inf, {}, "infinity"),
         (np.zeros((20, 3, 8, 8), np.uint8), {}, "channels last"),

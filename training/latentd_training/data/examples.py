@@ -95,6 +95,8 @@ def _cap_for(rows: Rows) -> int:
     if isinstance(rows, Table):
         return MOST_TABLE_VALUES // max(1, len(rows.columns))
     assert isinstance(rows, np.ndarray)
+    if not rows.size:
+        raise InvalidInput("the rows have no columns")
     return max(1, MOST_IMAGE_BYTES // rows[:1].nbytes if rows.ndim > 2 else MOST_TABLE_VALUES // rows[:1].size)
 
 
