@@ -106,17 +106,17 @@ def _fitting_sample(dataset: Dataset, indexes: Array, generator: np.random.Gener
 
 
 def _make_score(trainer: Trainer, dataset: Dataset, settings: Settings, rows: Tensor, parts: Split) -> Score:
-    schema, score = dataset.schema, {"reconstruction": Reconstruction, "elbo": Elbo}.get(settings.score)
-    vae = trainer.vae
-    if dataset.backbone and not score:
+    schema, vae = dataset.schema, trainer.vae
+    textbook = {"reconstruction": Reconstruction, "elbo": Elbo}.get(settings.score)
+    if dataset.backbone and not textbook:
         return PatchScore(vae, trainer.training.stored)
     if isinstance(schema, ImageSchema):
-        return score(vae) if score else PixelScore(vae, rows[:5000], torch.from_numpy(dataset.tensor[parts.validation]))
+        validation = torch.from_numpy(dataset.tensor[parts.validation])
+        return textbook(vae) if textbook else PixelScore(vae, rows[:5000], validation)
     # These rows only set a few scales, which is too little for the calibration to notice.
     held_out = torch.from_numpy(dataset.tensor[parts.calibration[:: max(1, len(parts.calibration) // 2000)]])
-    return WithUnknowns(
-        score(vae) if score else TableScore(vae, rows, held_out), schema, torch.from_numpy(dataset.tensor), held_out
-    )
+    score = textbook(vae) if textbook else TableScore(vae, rows, held_out)
+    return WithUnknowns(score, schema, torch.from_numpy(dataset.tensor), held_out)
 
 
 def _prior(vae: Vae, dataset: Dataset, rows: Tensor, labels: Array, seed: int) -> list[Component]:

@@ -27,14 +27,16 @@ _MOST_FOCUS = 100.0
 _ACTIVE_NATS = 0.02  # a latent dimension that carries less is not in use
 
 
-class Examples(NamedTuple):
+class StoredExamples(NamedTuple):
     stored: Tensor
     labels: Tensor
     weights: Tensor | None = None
 
 
 class Trainer:
-    def __init__(self, vae: Vae, recipe: Recipe, training: Examples, validation: Examples, seed: int) -> None:
+    def __init__(
+        self, vae: Vae, recipe: Recipe, training: StoredExamples, validation: StoredExamples, seed: int
+    ) -> None:
         self.vae, self.recipe, self.history = vae, recipe, History()
         self.step = 0
         self.training, self._validation, self._seed = training, validation, seed

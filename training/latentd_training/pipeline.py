@@ -28,7 +28,7 @@ from latentd_training.data.dataset import Dataset, load_dataset
 from latentd_training.data.splits import Split, split
 from latentd_training.layers import activations
 from latentd_training.live_view import LiveView
-from latentd_training.loop import Examples, Trainer
+from latentd_training.loop import StoredExamples, Trainer
 from latentd_training.recipes import default_recipe, make_observation, make_vae
 from latentd_training.settings import Settings
 
@@ -123,17 +123,17 @@ def _make_trainer(dataset: Dataset, parts: Split, settings: Settings, device: st
     training_rows = torch.from_numpy(dataset.tensor[parts.training])
     observation = make_observation(dataset, settings, training_rows).to(device)
 
-    def examples(indexes: Array, rows: torch.Tensor) -> Examples:
+    def examples(indexes: Array, rows: torch.Tensor) -> StoredExamples:
         with torch.no_grad():
             stored, owners = observation.stored(rows.to(device))
         indexes, weights = indexes[owners.numpy()], dataset.examples.weights
         labels = torch.from_numpy(dataset.examples.labels[indexes]).to(device)
-        return Examples(stored, labels, None if weights is None else torch.from_numpy(weights[indexes]))
+        return StoredExamples(stored, labels, None if weights is None else torch.from_numpy(weights[indexes]))
 
     training = examples(parts.training, training_rows)
     validation = examples(parts.validation, torch.from_numpy(dataset.tensor[parts.validation]))
     every = -(-len(validation.stored) // _MOST_VALIDATION_EXAMPLES)
-    validation = Examples(validation.stored[::every], validation.labels[::every])
+    validation = StoredExamples(validation.stored[::every], validation.labels[::every])
     count = len(training.stored)
     recipe = default_recipe(dataset, settings, observation, count).under(settings, count)
     vae = make_vae(dataset, settings, observation, recipe).to(device)

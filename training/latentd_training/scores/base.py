@@ -41,19 +41,19 @@ class Score(nn.Module):
         super().__init__()
         self.vae = vae
 
-    def forward(self, run: Pass) -> tuple[Tensor, Tensor]:
+    def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
         """Each row's score, and for images a map of where it comes from."""
         raise NotImplementedError
 
 
 class Reconstruction(Score):
-    def forward(self, run: Pass) -> tuple[Tensor, Tensor]:
-        return run.reconstruction_error, run.errors
+    def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
+        return passed.reconstruction_error, passed.errors
 
 
 class Elbo(Score):
     """The negative ELBO in nats, with the likelihood taken at the posterior mean."""
 
-    def forward(self, run: Pass) -> tuple[Tensor, Tensor]:
-        nats = self.vae.observation.nll(run.output, run.features) + run.posterior.kl().sum(1)
-        return nats.reshape(-1, self.vae.observation.examples_per_row).mean(1), run.errors
+    def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
+        nats = self.vae.observation.nll(passed.output, passed.features) + passed.posterior.kl().sum(1)
+        return nats.reshape(-1, self.vae.observation.examples_per_row).mean(1), passed.errors

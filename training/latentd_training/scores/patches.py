@@ -37,9 +37,9 @@ class PatchScore(Score):
         whitened: Tensor = residuals @ self.whitening
         return (whitened * whitened).mean(1)
 
-    def forward(self, run: Pass) -> tuple[Tensor, Tensor]:
+    def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
         patches = cast(Patches, self.vae.observation)
-        heat = self._raw_heat(run.features - run.output).reshape(-1, patches.examples_per_row) / self.usual
+        heat = self._raw_heat(passed.features - passed.output).reshape(-1, patches.examples_per_row) / self.usual
         heat = heat.reshape(-1, 1, *patches.grid)
         # Against its surroundings and against the image's median: a new lot or lighting warms all patches alike.
         contrast = (heat - 0.5 * F.avg_pool2d(heat, 5, 1, 2, count_include_pad=False)).flatten(1)

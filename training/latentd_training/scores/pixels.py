@@ -27,17 +27,17 @@ class PixelScore(Score):
 
         self.weights = (_WEIGHTS / _WEIGHTS.sum() / (in_batches(means, validation).mean(0) + 1e-6)).tolist()
 
-    def _terms(self, run: Pass) -> tuple[Tensor, Tensor, Tensor]:
+    def _terms(self, passed: Pass) -> tuple[Tensor, Tensor, Tensor]:
         pixels = self.vae.observation
         assert isinstance(pixels, Pixels) and pixels.edges is not None
-        residual = pixels.predicted_edges(run.trunk) - pixels.edges(run.features)
+        residual = pixels.predicted_edges(passed.trunk) - pixels.edges(passed.features)
         edges = F.interpolate(
             (residual * residual).mean(1, keepdim=True), scale_factor=pixels.edges.cell, mode="bilinear"
         )
-        whitened = (run.posterior.mean - self.centre) @ self.whitening
-        return edges[:, 0, : pixels.shape[1], : pixels.shape[2]], run.errors, (whitened * whitened).mean(1)
+        whitened = (passed.posterior.mean - self.centre) @ self.whitening
+        return edges[:, 0, : pixels.shape[1], : pixels.shape[2]], passed.errors, (whitened * whitened).mean(1)
 
-    def forward(self, run: Pass) -> tuple[Tensor, Tensor]:
-        edges, pixels, code = self._terms(run)
+    def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
+        edges, pixels, code = self._terms(passed)
         heat = self.weights[0] * edges + self.weights[1] * pixels
         return heat.flatten(1).mean(1) + self.weights[2] * code, heat

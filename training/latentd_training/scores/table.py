@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from latentd.runtime.schema import CategoryColumn, TableSchema
+from latentd.runtime.schema import CategoryColumn, ColumnSchema, TableSchema
 from latentd_training.observations.table import Table
 from latentd_training.scores.base import Pass, Score, in_batches, run
 from latentd_training.scores.centres import local_whitening, make_centres
@@ -52,10 +52,10 @@ class TableScore(Score):
         numbers, hot, _ = cast(Table, self.vae.observation).read(rows)
         return numbers if hot is None else torch.cat([numbers, _STATE_LENGTH * hot], 1)
 
-    def _terms(self, run: Pass) -> Tensor:
+    def _terms(self, passed: Pass) -> Tensor:
         table = cast(Table, self.vae.observation)
         assert table.corruption is not None
-        points = self._points(run.rows)
+        points = self._points(passed.rows)
         whitened = torch.addmm(self.last_one, points, self.whitening)
         # The nearest of each random group stands in for the few nearest, which would need a slow sort.
         rough = (whitened @ self.keys).reshape(-1, self.groups, self.group_size)
@@ -65,14 +65,14 @@ class TableScore(Score):
         terms = [
             (gaps * gaps).sum(2).amin(1, keepdim=True).sqrt(),
             (points - self.centres[near].mean(1)).abs().sum(1, keepdim=True),
-            table.corruption.suspicion(run.posterior.hidden),
-            table.surprises(run.features, run.output).sum(1, keepdim=True).sqrt(),
+            table.corruption.suspicion(passed.posterior.hidden),
+            table.surprises(passed.features, passed.output).sum(1, keepdim=True).sqrt(),
         ]
         return torch.cat(terms, 1)
 
-    def forward(self, run: Pass) -> tuple[Tensor, Tensor]:
-        excess = F.softplus(((self._terms(run) - self.typical) / self.spread).clamp(-30, 1e17))
-        return (excess * excess * self.weights).sum(1).sqrt(), run.errors
+    def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
+        excess = F.softplus(((self._terms(passed) - self.typical) / self.spread).clamp(-30, 1e17))
+        return (excess * excess * self.weights).sum(1).sqrt(), passed.errors
 
 
 class WithUnknowns(Score):
@@ -94,22 +94,22 @@ class WithUnknowns(Score):
         alarming = span * (2 + 60 / len(usual))
         self.penalties = torch.where(self.weights == 1, alarming, self.weights * ordinary)
 
-    def forward(self, run: Pass) -> tuple[Tensor, Tensor]:
-        unknown = cast(Table, self.vae.observation).read(run.rows).unknown
-        return self.score(run)[0] + (unknown * self.penalties).sum(1), run.errors
+    def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
+        unknown = cast(Table, self.vae.observation).read(passed.rows).unknown
+        return self.score(passed)[0] + (unknown * self.penalties).sum(1), passed.errors
 
-    def explain(self, run: Pass) -> tuple[Tensor, Tensor]:
+    def explain(self, passed: Pass) -> tuple[Tensor, Tensor]:
         """Each column's blame, and its expected value."""
         table = cast(Table, self.vae.observation)
         # The network extrapolates badly, so it sees a far-out value as just outside the usual range.
-        inside = torch.minimum(torch.maximum(run.features, self.lowest), self.highest)
+        inside = torch.minimum(torch.maximum(passed.features, self.lowest), self.highest)
         output = self.vae(inside)
         # As much as a residual of a hundred deviations where the value alone raises the alarm, else of three.
-        unknown = table.read(run.rows).unknown * torch.where(self.weights == 1, 1e4, 9.0)
-        return table.surprises(run.features, output, beyond=run.features - inside) + unknown, table.rows(output)
+        unknown = table.read(passed.rows).unknown * torch.where(self.weights == 1, 1e4, 9.0)
+        return table.surprises(passed.features, output, beyond=passed.features - inside) + unknown, table.rows(output)
 
 
-def _novelty(column: object, values: Tensor) -> float:
+def _novelty(column: ColumnSchema, values: Tensor) -> float:
     """1 where a new value is a real surprise, falling towards 0 for a column that often brings one."""
     if not isinstance(column, CategoryColumn):
         return 1.0
