@@ -15,9 +15,10 @@ _HEAT_STOPS = np.array([[0.6, 60, 90, 255, 0], [1.0, 255, 220, 0, 110], [1.4, 25
 
 
 def as_uint8(images: Array) -> Array:
-    """Float images are stretched together, so that they stay comparable."""
+    """Other types are stretched together, so that they stay comparable."""
     if images.dtype == np.uint8:
         return images
+    images = images.astype(np.float64)
     low, high = min(images.min(), 0), max(images.max(), 1)
     stretched: Array = ((images - low) * (255 / (high - low))).round().astype(np.uint8)
     return stretched
@@ -38,7 +39,7 @@ def sheet(images: Array, columns: int | None = None, least_side: int = 56, gap: 
 
 def overlay(pixels: Array, heat: Array) -> Image.Image:
     """The image at its own size, coloured where it is hot."""
-    image = Image.fromarray(as_uint8(pixels)).convert("RGBA")
+    image = Image.fromarray(as_uint8(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)).convert("RGBA")
     hottest = _HEAT_STOPS[-1, 0]
     levels = Image.fromarray((np.clip(heat / hottest, 0, 1) * 255).astype(np.uint8))
     levels = levels.resize(image.size, Image.Resampling.BICUBIC)

@@ -31,7 +31,7 @@ class Component(Struct):
     weight: float
     mean: list[float]
     factor: list[float]  # the lower triangle of the covariance's Cholesky factor, row by row
-    label: int = 0  # an index into `Labels.classes`
+    label: int = 0  # an index into `Labels.classes`, or -1 for the unlabelled rows beside them
 
 
 class Marginal(Struct):
