@@ -12,6 +12,7 @@ import numpy as np
 
 from latentd.errors import InvalidInput
 from latentd.rows import ABSENT, Array, Cells, Column, Images, Rows, Table
+from latentd.values import EXACT_INTEGERS
 
 _NUMERIC_KINDS = "biuf"
 _FEW_ROWS = 128
@@ -46,8 +47,9 @@ def pack(data: Any) -> Rows:
 
 
 def _changes_as_object(dtype: Any) -> bool:
-    """A float32 0.1 would no longer be 0.1, and a duration would be spelled another way."""
-    return bool(dtype.kind == "m" or (dtype.kind == "f" and dtype.itemsize < 8))
+    """A float32 0.1 would no longer be 0.1."""
+    held = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
+    return bool(held.kind == "f" and getattr(held, "itemsize", 0) < 8)
 
 
 def _from_array(array: Array) -> Rows:
@@ -115,10 +117,18 @@ def pack_column(values: Any) -> Column:
         codes, distinct = values.factorize()
         return Cells(distinct.tolist(), codes.astype(np.int32))
     array = _unmasked(np.asanyarray(values))
+    if array.ndim == 1 and array.dtype.kind == "m":
+        return array / np.timedelta64(1, "s")
     if array.ndim == 1 and array.dtype.kind in _NUMERIC_KINDS:
-        return array
+        converted = not isinstance(getattr(values, "dtype", None), np.dtype)
+        return Cells(list(values)) if converted and _may_be_rounded(array) else array
     # Dates stay as they are: they are rarely read, and tolist() would make integers of them.
     return Cells(array if array.dtype.kind in "Mm" else np.atleast_1d(array).tolist())  # type: ignore[arg-type]
+
+
+def _may_be_rounded(array: Array) -> bool:
+    """A gap turns a column of integers into floats, and 64-bit identifiers would not survive that."""
+    return bool(array.dtype == np.float64 and (np.abs(array) >= EXACT_INTEGERS).any())
 
 
 def _from_arrow(values: Any) -> Column:
@@ -127,7 +137,12 @@ def _from_arrow(values: Any) -> Column:
     kind = values.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_():
         exact = values.cast(pa.float64(), safe=False) if values.null_count and kind != pa.float32() else values
-        return np.asarray(exact)
+        array = np.asarray(exact)
+        return Cells(values.to_pylist()) if pa.types.is_integer(kind) and _may_be_rounded(array) else array
+    if pa.types.is_duration(kind):
+        return pack_column(np.asarray(values))
+    if not len(values):
+        return Cells([])
     if pa.types.is_nested(kind):
         return Cells(python_cells(values))
     if pa.types.is_temporal(kind):

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 import unicodedata
 from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
 from latentd.errors import InvalidInput
 
 MISSING_WORDS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", r"\n"})
+EXACT_INTEGERS = 2**53  # as floats
 TRUTH = {"1": True, "t": True, "y": True, "yes": True, "0": False, "f": False, "n": False, "no": False}
 
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.ASCII)
 _WHOLE = re.compile(r"[+-]?\d{1,40}", re.ASCII)
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ t]\d\d:)", re.ASCII)
 _TRUTH_DIGITS = {"true": "1", "false": "0"}
 
 
@@ -27,13 +31,17 @@ def fold(text: str) -> str:
 
 
 def text_of(value: object) -> str:
-    """A cell as a person would type it; empty for None and NaN."""
+    """A cell as a person would type it, with a duration in seconds; empty for None and NaN."""
+    if type(value) is str:
+        return value
     if isinstance(value, float | np.floating):
         if math.isnan(value):
             return ""
         return str(int(value)) if value.is_integer() and abs(float(value)) < 1e16 else str(value)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
+    if isinstance(value, timedelta | np.timedelta64):
+        return text_of(value / np.timedelta64(1, "s"))
     return "" if value is None else str(value)
 
 
@@ -46,6 +54,10 @@ def key_of(value: object) -> str | None:
         return str(int(text))
     if _NUMBER.fullmatch(text):
         return text_of(float(text))
+    if _ISO_DATE.match(text):
+        with contextlib.suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text.upper())
+            return str(moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment)
     return _TRUTH_DIGITS.get(text, text)
 
 

@@ -10,6 +10,10 @@ import pytest
 from PIL import Image
 
 import latentd
+from latentd.packing import pack
+from latentd.values import key_of
+from latentd.wire import latent_service_pb2 as pb
+from latentd.wire.rows import read_rows, write_rows
 from support import assert_same_rows, correlated, pumps
 
 ROW = {"mode": "normal", "speed": 1500, "flow": 50.0, "pressure": 3.0, "vibration": 1.0, "valve open": True}
@@ -50,6 +54,34 @@ def digits(open_model):
 def test_every_form_of_a_table_scores_the_same(table, table_model, convert):
     rows = pumps(200, seed=1)
     np.testing.assert_allclose(table.score(convert(rows)).score, table_model.score(rows).score, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.to_datetime(["2020-01-01", "2020-01-02"]),
+        pd.to_datetime(["2020-01-01 08:00", "2020-01-01 16:00"]).tz_localize("Europe/Berlin"),
+        pd.to_timedelta(["1h", "90min"]),
+        pd.array([2**60 + 1, 2**60 + 3], "Int64"),
+        pd.Categorical(np.float32([0.1, 0.3])),
+        pd.arrays.SparseArray([0.0, 1.5]),
+    ],
+    ids=lambda values: str(values.dtype),
+)
+def test_a_typed_value_has_one_key_in_every_container(values):
+    frame = pd.DataFrame({"x": np.zeros(300), "typed": pd.Series(values).take([0, 1] * 150).array})
+    wanted = [None, *map(key_of, np.asarray(values)[::-1])]
+    frame["typed"] = frame["typed"].where(frame.index > 0)
+    forms = [frame, frame[:3]]
+    if not isinstance(values.dtype, pd.SparseDtype | pd.CategoricalDtype):
+        forms += [frame.to_dict("records"), pa.table(frame), pl.from_pandas(frame)]
+    assert len(set(wanted)) == 3
+    for form in forms:
+        message = pb.Rows()
+        write_rows(message, pack(form))
+        for rows in (pack(form), read_rows(message)):
+            column = rows.columns["typed"][:3]
+            assert list(map(key_of, column if isinstance(column, np.ndarray) else column.tolist())) == wanted
 
 
 def test_a_score_does_not_depend_on_its_batch(table, digits, images):

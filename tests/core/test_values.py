@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +11,15 @@ from latentd.values import key_of, match_name, number_of, text_of
 
 @pytest.mark.parametrize(
     "spellings",
-    [(0, 0.0, "0", "0.0", " -0 ", False, "FALSE"), ("Yes", " yes ", "YES"), (0.1, np.float32(0.1), "1e-1"), ("007", 7)],
+    [
+        (0, 0.0, "0", "0.0", " -0 ", False, "FALSE"),
+        ("Yes", " yes ", "YES"),
+        (0.1, np.float32(0.1), "1e-1"),
+        ("007", 7),
+        ("2020-01-02", "2020-01-02T00:00:00.000", np.datetime64("2020-01-02", "ns")),
+        ("2020-01-02 01:00:00+01:00", "2020-01-02T00:00Z"),
+        (np.timedelta64(2, "m"), timedelta(minutes=2), 120),
+    ],
 )
 def test_spellings_of_one_value_share_a_key(spellings):
     assert len(set(map(key_of, spellings))) == 1

@@ -99,6 +99,14 @@ def test_typed_contents_streams_and_metadata(server, table_model):
         assert answers.get(timeout=10).as_numpy("rows").shape == (4, 10)
 
 
+@pytest.mark.parametrize("other", [7, None])
+def test_json_keeps_every_digit_of_a_64_bit_identifier(server, other):
+    inputs = [{"name": name, "datatype": "FP64", "shape": [2], "data": [1, 1]} for name in pumps(1) if name != "mode"]
+    inputs.append({"name": "mode", "datatype": "INT64", "shape": [2], "data": [2**60 + 1, other]})
+    status, body = http(f"{server.url}/v2/models/pumps/infer", {"inputs": inputs, "parameters": {"explain": 9}})
+    assert status == 200 and str(2**60 + 1) in body.decode()
+
+
 def test_curl_sends_an_image_file(server, image_model, images):
     file = io.BytesIO()
     Image.fromarray(images[0]).save(file, "PNG")

@@ -134,7 +134,7 @@ class CategoryCodec(ColumnCodec):
     def _read_cell(self, cell: Any) -> float:
         if type(cell) is str and cell in self._as_typed:
             return self._as_typed[cell]
-        return super()._read_cell(cell)
+        return BAD if isinstance(cell, float | np.floating) and math.isinf(cell) else super()._read_cell(cell)
 
     def _read_key(self, key: str) -> float:
         return self._indexes.get(key, UNSEEN)
@@ -143,7 +143,7 @@ class CategoryCodec(ColumnCodec):
         distinct, codes = (
             np.unique(numbers, return_inverse=True) if len(numbers) > FEW_CELLS else (numbers, slice(None))
         )
-        values: Array = np.array([BAD if np.isinf(number) else self._read_cell(number) for number in distinct])
+        values: Array = np.array([self._read_cell(number) for number in distinct])
         return values[codes]
 
     def write(self, values: Array, rounded: bool) -> Array:

@@ -12,13 +12,12 @@ from latentd.errors import InvalidInput
 from latentd.packing import from_records
 from latentd.results import UserRows
 from latentd.rows import ABSENT, Array, Cells, Column, Images, Rows, Table
-from latentd.values import text_of
+from latentd.values import EXACT_INTEGERS, text_of
 from latentd.wire import latent_service_pb2 as pb
 
 _NAMES = ("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
 DTYPES = {name: np.dtype(name).newbyteorder("<") for name in (*_NAMES, "float16", "float32", "float64")}
 _NAME_OF = {dtype: name for name, dtype in DTYPES.items()}
-_EXACT_INTEGERS = 2**53
 
 
 def write_tensor(message: pb.Tensor, array: Array, raw: bool = True) -> None:
@@ -99,7 +98,7 @@ def _write_column(message: pb.Column, column: Column, raw: bool) -> None:
     elif (column := column.coded()).codes is not None:
         message.text.extend([text_of(value) for value in column.values] or [""])
         write_tensor(message.tensor, column.codes.astype(np.int8) if len(column.values) < 128 else column.codes)
-    elif all(type(v) is float or (type(v) is int and abs(v) < _EXACT_INTEGERS) for v in column.values):
+    elif all(type(v) is float or (type(v) is int and abs(v) < EXACT_INTEGERS) for v in column.values):
         message.numbers.extend(column.values)
     else:
         message.text.extend(["" if value is ABSENT else text_of(value) for value in column.values])

@@ -14,6 +14,7 @@ from latentd.errors import InvalidInput
 from latentd.results import Result
 from latentd.rows import Array
 from latentd.runtime.model import Model
+from latentd.values import EXACT_INTEGERS
 from latentd.wire.rows import narrowed, shaped
 from latentd_service.transports import open_inference as protocol
 
@@ -107,6 +108,8 @@ def _from_json(tensor: _Input) -> Array:
         values = np.array(cells, np.float64)
     except OverflowError:
         raise InvalidInput("a number is too large", column=tensor.name) from None
+    if tensor.datatype.endswith("INT64") and float not in kinds and (np.abs(values) >= EXACT_INTEGERS).any():
+        return shaped(np.array(cells), tensor.shape)  # identifiers, which floats would round
     # A null is a missing value, whatever the type of the others.
     name = protocol.numpy_name(tensor.datatype)
     return shaped(values if type(None) in kinds else narrowed(values, name), tensor.shape)
