@@ -22,6 +22,7 @@ from latentd_training.vae import Vae
 
 log = logging.getLogger("latentd")
 
+_NOISY_STEPS = 50  # until then, a rise in the loss says nothing
 _BETA_WARM_UP = 0.2  # of the steps
 _MOST_FOCUS = 100.0
 _ACTIVE_NATS = 0.02  # a latent dimension that carries less is not in use
@@ -163,7 +164,8 @@ class Trainer:
         if self.shown is not None:
             self._add_frame()
         # While beta warms up, the model is not yet minimising the loss that it would be judged by.
-        return self.step > _BETA_WARM_UP * self.recipe.steps and self._stopping.observe(losses.cpu(), vae)
+        settled = self.step > max(_BETA_WARM_UP * self.recipe.steps, _NOISY_STEPS)
+        return settled and self._stopping.observe(losses.cpu(), vae)
 
     @torch.no_grad()
     def _add_frame(self) -> None:

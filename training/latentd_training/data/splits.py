@@ -31,7 +31,9 @@ def split(count: int, labels: Array, generator: np.random.Generator) -> Split:
     if count < FEWEST_EXAMPLES:
         raise InvalidInput(f"training needs at least {FEWEST_EXAMPLES} normal rows, and got {count}")
     held = max(FEWEST_ROWS, min(round(count * _CALIBRATION_SHARE), max(_MOST_CALIBRATION_ROWS, count // 20)))
-    blocks = max(2, _BLOCKS // len(np.unique(labels)))  # each has a run of every class
+    # Where classes come one after another, a block is a separate run of each, so fewer blocks keep the runs long.
+    are_mixed = np.count_nonzero(np.diff(labels)) > count / _SHORTEST_BLOCK
+    blocks = _BLOCKS if are_mixed else max(2, _BLOCKS // len(np.unique(labels)))
     rest, calibration = _hold_out(_interleaved(labels), held, blocks, generator)
     held = max(2, min(round(count * _VALIDATION_SHARE), _MOST_VALIDATION_ROWS))
     parts = *_hold_out(rest, held, blocks, generator), calibration
