@@ -6,11 +6,11 @@ import contextlib
 import logging
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from latentd.errors import Unsupported, needs_extra
-from latentd.operations import Blocking
 from latentd.runtime.folder import ModelFiles
 from latentd.runtime.model import Model
 from latentd_batch.heatmaps import Heatmaps
@@ -33,22 +33,21 @@ def import_ray() -> Any:
     return ray
 
 
+def _open_worker(model: ModelFiles | str, version: str, device: str, task: Task, heatmaps: Heatmaps | None) -> Worker:
+    opened = open_model(model, version=version) if isinstance(model, str) else Model(model, device=device)
+    return Worker(opened, task, heatmaps)
+
+
 class _Actor:
-    def __init__(
-        self, model: ModelFiles | str, version: str, device: str, task: Task, heatmaps: Heatmaps | None, cwd: Path
-    ) -> None:
+    def __init__(self, cwd: Path) -> None:
         os.environ["LATENTD_THREADS"] = "1"
         with contextlib.suppress(OSError):  # relative paths mean the same on a shared file system
             os.chdir(cwd)
-        self._open: Callable[[], Blocking] = lambda: (
-            open_model(model, version=version) if isinstance(model, str) else Model(model, device=device)
-        )
-        self._task, self._heatmaps = task, heatmaps
         self._worker: Worker | None = None
 
-    def run(self, folder: JobFolder, shard: Shard) -> tuple[Shard, Counts]:
-        # Opened here, because an error in a constructor reaches the driver only as a dead actor.
-        self._worker = self._worker or Worker(self._open(), self._task, self._heatmaps)
+    def run(self, open_worker: Callable[[], Worker], folder: JobFolder, shard: Shard) -> tuple[Shard, Counts]:
+        # Not in the constructor: its errors reach the driver only as a dead actor, and restarts need small arguments.
+        self._worker = self._worker or open_worker()
         done: list[Counts] = []
         run_shards(self._worker, folder, [shard], lambda shard, counts, share: done.append(counts))
         return shard, Counts(*map(sum, zip(*done, strict=True)))
@@ -80,13 +79,13 @@ def run_on_ray(
         actor = ray.remote(num_cpus=1, num_gpus=min(gpus, 1), max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(
             _Actor
         )
-        arguments = ray.put(model), version, "cuda" if gpus else "cpu", task, heatmaps, Path.cwd()
         count = min(len(shards), gpus or int(resources.get("CPU", 1)))
         pool = ray.util.ActorPool(
-            [actor.options(scheduling_strategy="SPREAD").remote(*arguments) for _ in range(count)]
+            [actor.options(scheduling_strategy="SPREAD").remote(Path.cwd()) for _ in range(count)]
         )
-        shared = ray.put(folder)
-        for shard, counts in pool.map_unordered(lambda free, shard: free.run.remote(shared, shard), list(shards)):
+        open_worker = partial(_open_worker, model, version, "cuda" if gpus else "cpu", task, heatmaps)
+        shared = ray.put(open_worker), ray.put(folder)
+        for shard, counts in pool.map_unordered(lambda free, shard: free.run.remote(*shared, shard), list(shards)):
             advance(shard, counts, 1)
     except ray.exceptions.RayTaskError as error:
         raise error.cause from None

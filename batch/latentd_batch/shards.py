@@ -51,7 +51,7 @@ def run_shards(worker: Worker, folder: JobFolder, shards: Iterable[Shard], advan
             all_on_disk = isinstance(folder.location, Disk) and isinstance(source.file, Disk)
             if delay is None or (isinstance(error, OSError) and (all_on_disk or error.errno == errno.ENOSPC)):
                 raise
-            log.warning("trying %s again in %d s: %s", source.name, delay, error)
+            log.warning("trying the rows of %s again in %d s: %s", source.name, delay, error)
             time.sleep(delay)
 
 
@@ -86,7 +86,11 @@ def _write_missing_parts(worker: Worker, folder: JobFolder, shards: list[Shard],
             of_shard = iter(results.__next__, None)
             for first in of_shard:
                 tables = part_tables(shard, chain([first], of_shard), counts)
-                folder.write_part(folder.part(shard.number, first.part), tables)
+                try:
+                    folder.write_part(folder.part(shard.number, first.part), tables)
+                except Exception:  # its rows were counted, but they are not written
+                    advance(shard, Counts(*(-count for count in counts.get(first.part, Counts()))), first.share)
+                    raise
             parts = [counts.get(index) or _counts_in(folder, shard, index) for index in present.pop(shard.number)]
             folder.record(shard.number, len(parts), reduce(Counts.plus, parts, Counts()))
             yield shard

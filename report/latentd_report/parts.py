@@ -68,10 +68,10 @@ def still(image: Image.Image, caption: str, size: str = "half") -> Picture:
 
 
 def animation(frames: Sequence[Image.Image], caption: str, milliseconds: int, size: str = "half") -> Picture:
-    """It rests on its last frame before it loops."""
-    file, durations = io.BytesIO(), [milliseconds] * (len(frames) - 1) + [1200]
-    frames[0].save(
-        file, "WEBP", save_all=True, append_images=frames[1:], duration=durations, loop=0, quality=90, method=1
+    """It opens and rests on its last frame, which is the one that a print shows."""
+    file, durations = io.BytesIO(), [1200] + [milliseconds] * (len(frames) - 1)
+    frames[-1].save(
+        file, "WEBP", save_all=True, append_images=frames[:-1], duration=durations, loop=0, quality=90, method=1
     )
     return Picture(_uri(file.getvalue(), "webp"), caption, size)
 

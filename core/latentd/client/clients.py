@@ -52,7 +52,7 @@ class _Remote:
             raise InvalidInput("a token must be one line of ASCII text")
         target = Target(model or "", version or "", (("authorization", f"Bearer {token}"),) if token else ())
         channels = {address: open_channel(address, tls, ca, cert, key) for address in addresses}
-        self._timeout = None if timeout == math.inf else timeout
+        self._timeout = timeout if timeout and timeout < threading.TIMEOUT_MAX / 2 else None
         self._dispatcher = Dispatcher(self._deliver)
         self._connection = Connection(channels, self._dispatcher, target)
         self._close = weakref.finalize(self, self._connection.close)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import io
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -53,10 +54,9 @@ def _csv_cells(column: Any) -> Any:
     kind = column.type
     if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
         return column
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
-        column = pa.array(
-            [None if cell is None else msgspec.json.encode(cell) for cell in python_cells(column)], pa.string()
-        )
+    if pa.types.is_nested(kind) or "binary" in str(kind):
+        as_text = msgspec.json.encode if pa.types.is_nested(kind) else base64.b64encode
+        column = pa.array([None if cell is None else as_text(cell) for cell in python_cells(column)], pa.string())
     encoded = (
         pa.chunked_array([column] if isinstance(column, pa.Array) else column).combine_chunks().dictionary_encode()
     )

@@ -96,7 +96,8 @@ def check_destination(path: str | os.PathLike[str], overwrite: bool) -> None:
     if not (ours and present <= _OWN_NAMES):
         raise InvalidInput(f"{folder} holds files that latentd did not write, so it won't be replaced")
     if not overwrite:
-        raise InvalidInput(f"{folder} already holds a model; --overwrite replaces it")
+        held = "a model" if MANIFEST in present else "graphs of a model that was not finished"
+        raise InvalidInput(f"{folder} already holds {held}; --overwrite replaces it")
 
 
 def _is_ours(manifest: Location) -> bool:
