@@ -116,7 +116,8 @@ def describe_outcome(outcome: Outcome, operation: str, out: str) -> str:
     counts = outcome.counts
     text = f"{'Scored' if operation == 'score' else 'Encoded'} {counts.rows:,} rows"
     if operation == "score":
-        text += f": {counts.anomalies:,} anomal{'y' if counts.anomalies == 1 else 'ies'} ({counts.anomalies / max(counts.rows, 1):.2%})"
+        noun = "anomaly" if counts.anomalies == 1 else "anomalies"
+        text += f": {counts.anomalies:,} {noun} ({counts.anomalies / max(counts.rows, 1):.2%})"
         text += f", {counts.bad_rows:,} bad rows" * bool(counts.bad_rows)
     text += (
         f". This run did {outcome.rows_now:,} in {outcome.seconds:.1f} s "
