@@ -7,6 +7,7 @@ import os
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -97,17 +98,12 @@ def main() -> None:
         Load(rows, latentd.load(folder, device="cpu").score(rows).score, 16),
         asyncio.Runner(loop_factory=uvloop.new_event_loop),
     )
-
-    def closed_loop(address: str) -> float:
-        return loads.in_turns({address: loads.our_tasks(address, load)})[address].calls
-
-    with servers.running(
-        servers.latentd_server(), folder, lambda address: loads.ask(address, rows), cores=(0, 1)
-    ) as server:
-        two_cores = closed_loop(server.address)
+    serving = partial(servers.running, servers.latentd_server(), folder, lambda address: loads.ask(address, rows))
     os.sched_setaffinity(0, {1})
-    with servers.running(servers.latentd_server(), folder, lambda address: loads.ask(address, rows)) as server:
-        peak = closed_loop(server.address)
+    with serving() as server:
+        with serving(cores=(0, 1)) as wider:
+            runs = {address: loads.our_tasks(address, load) for address in (server.address, wider.address)}
+            peak, two_cores = (rate.calls for rate in loads.in_turns(runs).values())
         print(
             f"\nCalls of {ROWS} rows a second: {peak:.0f} on one core, and {two_cores:.0f} on two, which "
             f"is {two_cores / peak:.2f} times as many"

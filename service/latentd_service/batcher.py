@@ -37,7 +37,9 @@ class Pace:
     least_batch: int = 1
 
     def __post_init__(self) -> None:
-        self.batch_rows = max(self.least_batch, min(_MOST_BATCH_ROWS, int(_BATCH_SECONDS / self.per_row)))
+        # In whole rounds of a chunk for each core, or some cores would idle through the last.
+        rounds = min(_MOST_BATCH_ROWS, int(_BATCH_SECONDS / self.per_row)) // self.least_batch
+        self.batch_rows = max(rounds, 1) * self.least_batch
 
     def seconds(self, rows: int) -> float:
         return max(self.one_row, rows * self.per_row)

@@ -12,6 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import latentd
 from latentd.wire import latent_service_pb2 as pb
+from latentd_service.batcher import Pace
 from latentd_training import train
 from support import Server, correlated, eventually, http, program, pumps, run
 
@@ -225,3 +226,9 @@ def test_spans_reach_an_opentelemetry_collector(models, recorder):
         assert server.stop() == 0
     (span,) = ExportTraceServiceRequest.FromString(recorder.bodies["/v1/traces"]).resource_spans[0].scope_spans[0].spans
     assert (span.name, span.trace_id.hex()) == ("latentd.sample", trace)
+
+
+@pytest.mark.parametrize("per_row", [1e-7, 3e-5, 0.0019, 0.004, 1.0])
+def test_a_full_batch_gives_every_core_the_same_work(per_row):
+    rows = Pace(per_row, per_row, least_batch=6).batch_rows
+    assert rows % 6 == 0 and 6 <= rows <= max(6, 0.02 / per_row)
