@@ -59,11 +59,13 @@ class JobFolder:
         return self.file("part", f"{shard:06}-{index:05}", "parquet")
 
     def write_part(self, part: Location, tables: Iterable[Any]) -> None:
+        written = False
         try:
             with part.replacing() as file:
                 write_tables(file, "parquet", tables)
+                written = True
         except FileNotFoundError:
-            if not part.is_file():  # else this worker's twin finished the job, and tidied up
+            if not (written and part.is_file()):  # else this worker's twin finished the job, and tidied up
                 raise
 
     def record(self, shard: int, parts: int, counts: Counts) -> None:
