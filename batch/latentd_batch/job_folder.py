@@ -98,7 +98,7 @@ class JobFolder:
         done = self.finished()
         if len(done) < self._plan["shards"]:
             return None
-        total = Counts(*map(sum, zip(*done.values(), strict=True)))
+        total = Counts.total(done.values())
         self._clear_other_jobs()
         summary = _encoded({**self._plan, **total._asdict()})
         if not (self.location / SUCCESS).is_file() or (self.location / SUCCESS).read_bytes() != summary:

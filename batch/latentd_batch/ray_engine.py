@@ -50,7 +50,7 @@ class _Actor:
         self._worker = self._worker or open_worker()
         done: list[Counts] = []
         run_shards(self._worker, folder, [shard], lambda shard, counts, share: done.append(counts))
-        return shard, Counts(*map(sum, zip(*done, strict=True)))
+        return shard, Counts.total(done)
 
 
 def run_on_ray(

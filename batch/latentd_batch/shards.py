@@ -8,7 +8,6 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from functools import reduce
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -92,7 +91,7 @@ def _write_missing_parts(worker: Worker, folder: JobFolder, shards: list[Shard],
                     advance(shard, Counts(*(-count for count in counts.get(first.part, Counts()))), first.share)
                     raise
             parts = [counts.get(index) or _counts_in(folder, shard, index) for index in present.pop(shard.number)]
-            folder.record(shard.number, len(parts), reduce(Counts.plus, parts, Counts()))
+            folder.record(shard.number, len(parts), Counts.total(parts))
             yield shard
 
 

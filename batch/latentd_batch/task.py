@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -43,8 +44,12 @@ class Counts(NamedTuple):
         flags = table["anomaly"]
         return Counts(len(table), len(flags.filter(flags)), flags.null_count)
 
+    @staticmethod
+    def total(parts: Iterable[Counts]) -> Counts:
+        return Counts(*map(sum, zip(*parts, strict=True)))
+
     def plus(self, other: Counts) -> Counts:
-        return Counts(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        return Counts.total([self, other])
 
 
 class Worker:
