@@ -10,7 +10,7 @@ import numpy as np
 
 from latentd.rows import ABSENT, FEW_CELLS, Array, Column
 from latentd.runtime.schema import UNSEEN, CategoryColumn, ColumnSchema, NumberColumn
-from latentd.values import TRUTH, key_of, number_of, text_of
+from latentd.values import EXACT_INTEGERS, TRUTH, key_of, number_of, text_of
 
 # What a bad cell reads as. One check for infinity then finds every kind of bad cell.
 BAD = math.inf
@@ -95,7 +95,7 @@ class NumberCodec(ColumnCodec):
             return values.copy()
         values = self._rounded(values, column.decimals)
         extremes = [column.low, column.high, *column.specials]
-        whole = column.decimals == 0 and all(value.is_integer() and abs(value) < 2**53 for value in extremes)
+        whole = column.decimals == 0 and all(value.is_integer() and abs(value) < EXACT_INTEGERS for value in extremes)
         return values.astype(np.int64) if whole and not column.has_missing else values
 
     def shown(self, values: Array, is_estimate: bool = False) -> Array:

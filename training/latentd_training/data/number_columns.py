@@ -8,6 +8,7 @@ import numpy as np
 
 from latentd.rows import Array
 from latentd.runtime.schema import NumberColumn
+from latentd.values import EXACT_INTEGERS
 
 _MOST_SPECIALS = 3
 _FEWEST_ORDINARY_VALUES = 10
@@ -56,7 +57,7 @@ def number_column(name: str, values: Array, specials: list[float], unit: str) ->
         deviation=deviation * peak if deviation > 1e-15 else peak,
         low=float(ordinary.min()),
         high=float(ordinary.max()),
-        decimals=_decimals(ordinary[:: max(1, len(ordinary) // 20_000)]) if peak < 2**53 else None,
+        decimals=_decimals(ordinary[:: max(1, len(ordinary) // 20_000)]) if peak < EXACT_INTEGERS else None,
         unit=unit,
         specials=specials,
         has_missing=bool(np.isnan(values).any()),

@@ -15,7 +15,7 @@ from latentd.errors import InvalidInput
 from latentd.rows import ABSENT, Array, Cells, Column, Rows, Table
 from latentd.runtime.columns import NumberCodec
 from latentd.runtime.schema import CategoryColumn, ColumnSchema, NumberColumn, TableSchema
-from latentd.values import key_of, listing, match_name, name_key, number_of, require_name
+from latentd.values import EXACT_INTEGERS, key_of, listing, match_name, name_key, number_of, require_name
 from latentd_training.data.column_roles import MOST_CATEGORIES, reason_to_leave_out_numbers, reason_to_leave_out_text
 from latentd_training.data.number_columns import find_specials, number_column
 from latentd_training.settings import Settings
@@ -161,7 +161,7 @@ def _category_column(name: str, cells: Distinct) -> CategoryColumn:
     order = sorted(range(len(counts)), key=lambda index: (-counts[index], cells.keys[index]))
     # Text such as 007 would lose its zeros as a number.
     plain = all(
-        number_of(key) is not None and abs(float(key)) < 2**53 and not re.match(r"0\d", text)
+        number_of(key) is not None and abs(float(key)) < EXACT_INTEGERS and not re.match(r"0\d", text)
         for key, text in zip(cells.keys, cells.texts, strict=True)
     )
     column = CategoryColumn(name, [cells.texts[index] for index in order], has_missing=bool((cells.codes < 0).any()))
