@@ -33,7 +33,7 @@ bench: bench-serving
 
 # Byte-compiled, as pip leaves an ordinary install and the peers.
 bench-%: .venv/.bench
-	$(BIN)/python -m compileall -q core service batch cli export training report
+	$(BIN)/python -m compileall -q core files runtime service batch cli export training report
 	$(BIN)/python benchmarks/$*.py
 
 $(BIN)/pip:

@@ -24,8 +24,8 @@ import pyarrow.parquet as pq
 
 from common import DATA, ROOT, measured_command, print_hardware, print_table, timed
 from latentd.rows import Array
-from latentd.runtime.model import Model
-from latentd.runtime.sessions import open_session
+from latentd_runtime.model import Model
+from latentd_runtime.sessions import open_session
 from latentd_training import train
 
 MILLION = 1_000_000

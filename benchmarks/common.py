@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from latentd.data.blocks import Wanted
-from latentd.data.reading import read_blocks
-from latentd.data.sources import find_sources
 from latentd.rows import Array
-from latentd.runtime.evaluation import evaluate
+from latentd_files.blocks import ReadPlan
+from latentd_files.reading import read_blocks
+from latentd_files.sources import find_sources
+from latentd_runtime.evaluation import evaluate
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ CACHE = Path(os.environ.get("LATENTD_BENCH_CACHE", ROOT / ".venv-bench"))
 
 def idx(folder: Path, split: str) -> tuple[Array, Array]:
     (source,) = find_sources([str(folder / f"{split}-images-idx3-ubyte.gz")])
-    blocks: list[Any] = list(read_blocks(source, Wanted()))
+    blocks: list[Any] = list(read_blocks(source, ReadPlan()))
     return np.concatenate([block.rows for block in blocks]), np.concatenate([block.labels for block in blocks])
 
 

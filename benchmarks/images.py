@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from common import DATA, FASHION, detection, idx, print_hardware, print_table, timed
 from latentd.rows import Array
-from latentd.runtime.model import Model
+from latentd_runtime.model import Model
 from latentd_training import assembly, train
 from latentd_training.vae import Vae
 
@@ -128,8 +128,8 @@ def likelihood(sampled_images: int = 200) -> None:
     vae = export.call_args.args[0].vae
     torch.manual_seed(0)
     test = _pixels(idx(SETS["MNIST"], "t10k")[0]).bernoulli()
-    lesson = vae.observation.lesson((test[:, 0] * 255).byte())
-    losses = [vae.losses(lesson, None) for _ in range(10)]
+    batch = vae.observation.training_batch((test[:, 0] * 255).byte())
+    losses = [vae.losses(batch, None) for _ in range(10)]
     elbo = -float(np.mean([(part.reconstruction + part.kl.sum(1)).mean() for part in losses]))
     # 5,000 draws for all 10,000 images take an hour. What they add to the ELBO varies little between images.
     sampled = np.array(

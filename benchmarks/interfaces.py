@@ -19,7 +19,7 @@ import latentd
 import servers
 from common import CACHE, DATA, FASHION, idx, print_hardware, print_table, timed, typical_seconds
 from latentd import operations
-from latentd.runtime.model import Model
+from latentd_runtime.model import Model
 
 
 class Kind(NamedTuple):

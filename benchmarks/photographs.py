@@ -15,12 +15,12 @@ from PIL import Image
 import latentd
 from common import CACHE, DATA, ROOT, detection, measured_command, print_hardware, print_table, timed
 from environments import environment
-from latentd.data.images import decode_image
 from latentd.rows import Array
-from latentd.runtime.model import Model
-from latentd.runtime.schema import ImageSchema
-from latentd_training.networks.backbone import load_backbone
-from latentd_training.observations.patches import Patches
+from latentd_files.images import decode_image
+from latentd_runtime.model import Model
+from latentd_runtime.schema import ImageSchema
+from latentd_training.kinds.photographs.backbone import load_backbone
+from latentd_training.kinds.photographs.observation import Patches
 
 TILES = DATA / "tiles"
 TRAINING, TEST = (sorted((TILES / split).glob("*/*.jpg")) for split in ("train", "test"))

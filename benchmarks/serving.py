@@ -24,7 +24,7 @@ import servers
 from chart import draw_chart
 from common import CACHE, DATA, idx, print_hardware, print_table
 from latentd.rows import Array
-from latentd.runtime.sessions import open_session
+from latentd_runtime.sessions import open_session
 from loads import Load, Rate, Run
 
 ALONE = "ONNX Runtime alone"

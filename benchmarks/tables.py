@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from common import DATA, detection, print_hardware, print_table, timed
 from latentd.rows import Array
-from latentd.runtime.model import Model
+from latentd_runtime.model import Model
 from latentd_training import train
 
 MOST_ROWS = 20_000

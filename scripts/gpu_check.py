@@ -23,11 +23,11 @@ import torch
 
 from latentd import Unsupported
 from latentd.rows import Array
-from latentd.runtime.model import Model
-from latentd.runtime.sessions import PROVIDERS, ort, require_cuda, session_options
+from latentd_runtime.model import Model
+from latentd_runtime.sessions import PROVIDERS, ort, require_cuda, session_options
 from latentd_training import assembly, train
 from latentd_training.named_data import digits
-from latentd_training.scores.base import Score, run
+from latentd_training.scores import Score, run
 
 TOLERANCE = 1e-4
 BATCHES = (1, 64, 4096)

@@ -18,10 +18,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import latentd
-from latentd.data.blocks import Wanted
-from latentd.data.reading import read_blocks
-from latentd.data.sources import find_sources
 from latentd.rows import concatenate
+from latentd_files.blocks import ReadPlan
+from latentd_files.reading import read_blocks
+from latentd_files.sources import find_sources
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("LATENTD_DATA", ROOT.parent / "shared" / "data"))
@@ -79,7 +79,7 @@ def http(url, body=None, headers=None, context=None):
 
 
 def read_rows(path, **wanted):
-    blocks = [block for source in find_sources([str(path)]) for block in read_blocks(source, Wanted(**wanted))]
+    blocks = [block for source in find_sources([str(path)]) for block in read_blocks(source, ReadPlan(**wanted))]
     for block in blocks:
         with block.placing_errors():
             block.raise_first_error()

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from latentd.data.blocks import Block, Wanted
-from latentd.data.labels import Distinct, labels_of
-from latentd.data.reading import read_blocks
-from latentd.data.sources import Source
 from latentd.errors import InvalidInput
 from latentd.operations import Blocking
-from latentd.pipeline import ordered_map
 from latentd.results import Scores
-from latentd.runtime.evaluation import Evaluation, evaluate
 from latentd.values import listing
+from latentd_files.blocks import Block, ReadPlan
+from latentd_files.labels import Distinct, labels_of
+from latentd_files.reading import read_blocks
+from latentd_files.sources import Source
+from latentd_runtime.evaluation import Evaluation, evaluate
+from latentd_runtime.pipeline import ordered_map
 
 log = logging.getLogger("latentd")
 
@@ -31,7 +31,7 @@ def evaluate_sources(
 ) -> Evaluation:
     info = model.info()
     column, normal = label_column or info.label_column, normal or info.normal_labels or info.labels
-    wanted = Wanted.by(info, [column], decimal)
+    plan = ReadPlan.by(info, [column], decimal)
 
     def scored(block: Block) -> tuple[Distinct, Scores]:
         with block.placing_errors():
@@ -46,7 +46,7 @@ def evaluate_sources(
             return labels, model.score(block.rows, false_alarm_rate=false_alarm_rate)
 
     parts, seen, unlabelled = [], dict[str, None](), 0
-    for labels, result in ordered_map(scored, (block for source in sources for block in read_blocks(source, wanted))):
+    for labels, result in ordered_map(scored, (block for source in sources for block in read_blocks(source, plan))):
         known = (labels.codes >= 0) | labels.among(normal)
         parts.append((result.score[known], result.anomaly[known], ~labels.among(normal)[known]))
         seen.update(dict.fromkeys(labels.texts[:100]))

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from latentd.data.blocks import Block
-from latentd.data.images import decode_image
-from latentd.data.locations import locate
-from latentd.data.pictures import overlay, png
-from latentd.data.sources import HEATMAP_SUFFIX, Source
 from latentd.results import Scores
 from latentd.rows import Images
+from latentd_files.blocks import Block
+from latentd_files.images import decode_image
+from latentd_files.locations import locate
+from latentd_files.pictures import overlay, png
+from latentd_files.sources import HEATMAP_SUFFIX, Source
 
 
 class Heatmaps:

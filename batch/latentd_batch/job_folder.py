@@ -12,11 +12,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from latentd.data.locations import locate
-from latentd.data.stores import Location
-from latentd.data.writing import write_tables
 from latentd.errors import InvalidInput
 from latentd_batch.task import Counts
+from latentd_files.locations import locate
+from latentd_files.stores import Location
+from latentd_files.writing import write_tables
 
 PLAN, SUCCESS, RECEIPTS = "_PLAN.json", "_SUCCESS", "_shards"
 _WRITTEN_BY = {"written_by": "latentd"}

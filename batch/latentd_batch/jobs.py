@@ -9,13 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from latentd.data.reading import read_blocks
-from latentd.data.sources import Source
-from latentd.data.writing import TABLE_WRITERS, write_arrays, write_tables
 from latentd.errors import InvalidInput
-from latentd.pipeline import ordered_map
-from latentd.progress import progress
-from latentd.runtime.model import Model
 from latentd_batch import ray_engine
 from latentd_batch.heatmaps import Heatmaps
 from latentd_batch.job_folder import JobFolder
@@ -25,6 +19,12 @@ from latentd_batch.plan import Shard, describe_job, shards_of, sizes_of
 from latentd_batch.shards import run_shards
 from latentd_batch.tally import Tally
 from latentd_batch.task import Counts, Task, Worker
+from latentd_files.reading import read_blocks
+from latentd_files.sources import Source
+from latentd_files.writing import TABLE_WRITERS, write_arrays, write_tables
+from latentd_runtime.model import Model
+from latentd_runtime.pipeline import ordered_map
+from latentd_runtime.progress import progress
 
 log = logging.getLogger("latentd")
 
@@ -94,7 +94,7 @@ class Job:
         worker, sizes = self._worker, sizes_of(self._sources)
         self._tally.total_weight = sum(sizes)
         blocks = (
-            (unit, block) for unit, source in enumerate(self._sources) for block in read_blocks(source, worker.wanted)
+            (unit, block) for unit, source in enumerate(self._sources) for block in read_blocks(source, worker.plan)
         )
         for unit, share, table in ordered_map(
             lambda item: (item[0], item[1].progress, worker.process(item[1])), blocks
@@ -106,7 +106,7 @@ class Job:
         shards, version, tally = shards_of(self._sources), self._worker.info.model_version, self._tally
         folder = JobFolder(self._out, describe_job(self._task, version, self._sources, shards))
         # A wrong column name must not leave a plan behind that the corrected command then conflicts with.
-        first = read_blocks(shards[0].source, self._worker.wanted, shards[0].span)
+        first = read_blocks(shards[0].source, self._worker.plan, shards[0].span)
         self._worker.process(next(first)[:0])
         folder.claim(self._execution.overwrite)
         index, workers = self._execution.share or (0, 1)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from latentd.data.locations import locate
-from latentd.data.sources import Source
-from latentd.data.stores import Location
 from latentd.errors import InvalidInput
+from latentd_files.locations import locate
+from latentd_files.sources import Source
+from latentd_files.stores import Location
 
 
 def is_folder(out: str) -> bool:

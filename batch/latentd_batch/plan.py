@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from latentd.data.reading import spans
-from latentd.data.sources import Source
 from latentd_batch.task import Task
+from latentd_files.reading import spans
+from latentd_files.sources import Source
 
 
 @dataclass(frozen=True)

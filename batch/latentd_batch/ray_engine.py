@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from latentd.errors import Unsupported, needs_extra
-from latentd.runtime.folder import ModelFiles
-from latentd.runtime.model import Model
 from latentd_batch.heatmaps import Heatmaps
 from latentd_batch.job_folder import JobFolder
 from latentd_batch.models import open_model
 from latentd_batch.plan import Shard
 from latentd_batch.shards import Advance, run_shards
 from latentd_batch.task import Counts, Task, Worker
+from latentd_runtime.folder import ModelFiles
+from latentd_runtime.model import Model
 
 _RESTARTS = 3
 

@@ -10,20 +10,20 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from latentd.data.blocks import Wanted
-from latentd.data.pictures import as_uint8, png, sheet
-from latentd.data.reading import read_blocks
-from latentd.data.sources import Source
-from latentd.data.writing import TABLE_WRITERS, write_arrays, write_tables
 from latentd.errors import InvalidInput
 from latentd.operations import Blocking
-from latentd.pipeline import ordered_map
 from latentd.results import ModelInfo, UserRows
 from latentd.rows import Rows, concatenate, layout_of
 from latentd_batch.job_folder import JobFolder
 from latentd_batch.outputs import is_folder, output_file
 from latentd_batch.plan import fingerprint
 from latentd_batch.task import Counts
+from latentd_files.blocks import ReadPlan
+from latentd_files.pictures import as_uint8, png, sheet
+from latentd_files.reading import read_blocks
+from latentd_files.sources import Source
+from latentd_files.writing import TABLE_WRITERS, write_arrays, write_tables
+from latentd_runtime.pipeline import ordered_map
 
 MOST_ON_A_SHEET = 4096
 MOST_LIKE_ROWS = 10_000
@@ -85,7 +85,7 @@ def _to_folder(folder: JobFolder, info: ModelInfo, parts: Iterator[Any], count: 
 
 def _first_rows(model: Blocking, info: ModelInfo, sources: Sequence[Source], most: int) -> Rows:
     parts: list[Rows] = []
-    for block in (block for source in sources for block in read_blocks(source, Wanted.by(info))):
+    for block in (block for source in sources for block in read_blocks(source, ReadPlan.by(info))):
         block = block[: most - sum(map(len, parts))]
         with block.placing_errors():
             block.raise_first_error()

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 
-from latentd.data.blocks import Block
-from latentd.data.reading import read_blocks
-from latentd.data.stores import Disk
 from latentd.errors import Unavailable
-from latentd.pipeline import ordered_map
 from latentd_batch.job_folder import JobFolder
 from latentd_batch.plan import Shard
 from latentd_batch.task import Counts, Worker
+from latentd_files.blocks import Block
+from latentd_files.reading import read_blocks
+from latentd_files.stores import Disk
+from latentd_runtime.pipeline import ordered_map
 
 log = logging.getLogger("latentd")
 
@@ -60,7 +60,7 @@ def _write_missing_parts(worker: Worker, folder: JobFolder, shards: list[Shard],
 
     def missing_pieces() -> Iterator[tuple[int, Block] | None]:
         for shard in shards:
-            blocks, found = read_blocks(shard.source, worker.wanted, shard.span), present[shard.number]
+            blocks, found = read_blocks(shard.source, worker.plan, shard.span), present[shard.number]
             for index, block in _cut_at_parts(blocks, shard.span.start if shard.span else 0):
                 if index not in found:
                     found[index] = folder.part(shard.number, index).is_file()

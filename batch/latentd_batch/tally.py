@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import time
 
-from latentd.progress import Report
 from latentd_batch.task import Counts
+from latentd_runtime.progress import Report
 
 log = logging.getLogger("latentd")
 

@@ -9,13 +9,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from latentd.data.blocks import Block, Wanted
 from latentd.errors import InvalidInput
 from latentd.operations import Blocking
 from latentd.results import Codes, Scores
 from latentd.rows import Images
 from latentd.values import name_key, require_name, text_of
 from latentd_batch.heatmaps import Heatmaps
+from latentd_files.blocks import Block, ReadPlan
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Worker:
         self._task = task
         self._heatmaps = heatmaps
         self._kept = [_parsed(spec) for spec in task.keep]
-        self.wanted = Wanted.by(self.info, [column for column, _ in self._kept], task.decimal)
+        self.plan = ReadPlan.by(self.info, [column for column, _ in self._kept], task.decimal)
         own = list(map(name_key, self._result_columns(self._run([]))))  # an empty call checks the options
         taken = {"source", "row", "model version", *own}
         for column, name in self._kept:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from latentd.data.sources import Source
+    from latentd_files.sources import Source
 
 Data = Annotated[
     list[str], Argument(metavar="DATA...", help="Files, folders, globs, s3:// URIs, or digits, mnist or fashion-mnist.")
@@ -32,7 +32,7 @@ Decimal = Annotated[
 
 
 def sources(data: Sequence[str], outputs: Sequence[str] = ()) -> list[Source]:
-    from latentd.data.locations import locate
+    from latentd_files.locations import locate
     from latentd_training.named_data import find_data
 
     return find_data(data, [locate(folder) for folder in outputs])

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from latentd.runtime.calibration import PValues
-from latentd.runtime.descriptions import describe_column
-from latentd.runtime.folder import ModelFiles
-from latentd.runtime.manifest import Manifest
-from latentd.runtime.schema import ImageSchema
 from latentd.values import listing
+from latentd_runtime.calibration import PValues
+from latentd_runtime.folder import ModelFiles
+from latentd_runtime.kinds.table.descriptions import describe_column
+from latentd_runtime.manifest import Manifest
+from latentd_runtime.schema import ImageSchema
 
 if TYPE_CHECKING:
-    from latentd.runtime.evaluation import Evaluation
-    from latentd.runtime.model import Model
     from latentd_batch.jobs import Outcome
+    from latentd_runtime.evaluation import Evaluation
+    from latentd_runtime.model import Model
 
 _MOST_COLUMNS = 60
 

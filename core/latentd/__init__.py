@@ -22,7 +22,7 @@ from latentd.results import Cause, Codes, ModelInfo, Samples, Scores
 
 if TYPE_CHECKING:
     from latentd.client import AsyncClient, Client
-    from latentd.runtime.model import Model
+    from latentd_runtime.model import Model
 
 __version__ = "0.1.0"
 __all__ = [
@@ -74,8 +74,8 @@ def load(
     folder that holds another one raises `ModelChanged`.
     """
     with needs_extra("cpu"):
-        from latentd.runtime.folder import read_folder
-        from latentd.runtime.model import Model
+        from latentd_runtime.folder import read_folder
+        from latentd_runtime.model import Model
 
     model = Model(read_folder(path), device=device, threads=threads)
     model.require_version(version)

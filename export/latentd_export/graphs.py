@@ -12,7 +12,7 @@ import torch
 
 from latentd.errors import Error
 from latentd.rows import Array
-from latentd.runtime.sessions import BATCH_AXIS, open_session
+from latentd_runtime.sessions import BATCH_AXIS, open_session
 
 OPSET = 18
 _TOLERANCE = 1e-3

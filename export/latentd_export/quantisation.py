@@ -14,11 +14,11 @@ import onnx
 
 from latentd.errors import InvalidInput, Unsupported
 from latentd.rows import Array
-from latentd.runtime.calibration import PValues
-from latentd.runtime.folder import ModelFiles
-from latentd.runtime.model import Model
-from latentd.runtime.recalibration import calibrated_on, raw_scores
-from latentd.runtime.schema import ImageSchema
+from latentd_runtime.calibration import PValues
+from latentd_runtime.folder import ModelFiles
+from latentd_runtime.model import Model
+from latentd_runtime.recalibration import calibrated_on, raw_scores
+from latentd_runtime.schema import ImageSchema
 
 log = logging.getLogger("latentd")
 

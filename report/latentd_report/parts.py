@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from latentd.data.pictures import png
+from latentd_files.pictures import png
 
 BLUE, ORANGE, RED, GREY = "#2b6cb0", "#dd8a1c", "#c53030", "#718096"
 STYLE = {

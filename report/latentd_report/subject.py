@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentd.data.blocks import Block, Wanted
-from latentd.data.labels import Distinct, distinct, labels_of
-from latentd.data.reading import read_blocks
-from latentd.data.sources import Source
 from latentd.errors import InvalidInput
-from latentd.pipeline import ordered_map
 from latentd.results import Codes
 from latentd.rows import Array, Cells, Column, Images, Rows, Table, take
-from latentd.runtime.model import Model
-from latentd.runtime.schema import UNSEEN, ColumnSchema, ImageSchema, NumberColumn
 from latentd.values import label_key, listing
+from latentd_files.blocks import Block, ReadPlan
+from latentd_files.labels import Distinct, distinct, labels_of
+from latentd_files.reading import read_blocks
+from latentd_files.sources import Source
+from latentd_runtime.model import Model
+from latentd_runtime.pipeline import ordered_map
+from latentd_runtime.schema import UNSEEN, ColumnSchema, ImageSchema, NumberColumn
 
 _MOST_ITEMS = 2000
 _MOST_ITEM_VALUES = 2**26
@@ -94,7 +94,7 @@ def gather(
 ) -> Subject:
     info = model.info()
     column, normal_labels = label_column or info.label_column, normal or info.normal_labels or info.labels
-    wanted, generator = Wanted.by(info, [column], decimal), np.random.default_rng(0)
+    plan, generator = ReadPlan.by(info, [column], decimal), np.random.default_rng(0)
     # A backbone takes long over each image.
     most = min(_MOST_ITEMS, max(16, _MOST_ITEM_VALUES // model.row_values)) if "decode" in info.operations else 128
 
@@ -109,7 +109,7 @@ def gather(
 
     per_row, worst = [], list[Item]()
     keys, tensor, texts = np.empty(0), model.codec.read(Images([])).tensor, np.empty(0, object)
-    for part in ordered_map(scored, (block for source in sources for block in read_blocks(source, wanted))):
+    for part in ordered_map(scored, (block for source in sources for block in read_blocks(source, plan))):
         labels = part.labels or Distinct([], [], np.full(len(part.scores), -1))
         own_texts = np.array([*labels.texts, None], object)[labels.codes]
         per_row.append(

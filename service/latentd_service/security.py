@@ -14,12 +14,12 @@ from typing import Any
 import grpc
 
 from latentd.errors import InvalidInput, Unauthenticated
-from latentd_service.settings import Settings
+from latentd_service.settings import ServerOptions
 
 log = logging.getLogger("latentd")
 
 
-def check_exposure(settings: Settings) -> None:
+def check_exposure(settings: ServerOptions) -> None:
     if bool(settings.tls_cert) != bool(settings.tls_key):
         raise InvalidInput("--tls-cert and --tls-key go together")
     if settings.client_ca and not settings.tls_cert:

@@ -14,12 +14,12 @@ from functools import partial
 
 import uvloop
 
-from latentd_service.handler import Handler
-from latentd_service.metrics import Metrics
-from latentd_service.registry import Registry
+from latentd_service.engine.handler import Handler
+from latentd_service.engine.metrics import Metrics
+from latentd_service.engine.registry import Registry
+from latentd_service.engine.tracing import configured_tracer
 from latentd_service.security import Certificates, Tokens, check_exposure
-from latentd_service.settings import Settings
-from latentd_service.tracing import configured_tracer
+from latentd_service.settings import ServerOptions
 from latentd_service.transports.grpc_server import GrpcServer
 from latentd_service.transports.http_server import HttpServer
 
@@ -28,7 +28,7 @@ log = logging.getLogger("latentd")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: ServerOptions) -> None:
     """Runs until SIGTERM or SIGINT."""
     if platform.libc_ver()[0] == "glibc":
         # By default each large message's memory goes back to the kernel, and faults in again for the next.
@@ -37,7 +37,7 @@ def serve(settings: Settings) -> None:
     uvloop.run(_serve(settings))
 
 
-async def _serve(settings: Settings) -> None:
+async def _serve(settings: ServerOptions) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)

@@ -15,7 +15,7 @@ SHUTDOWN_GRACE = 25.0  # within the 30 s that Kubernetes allows by default
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerOptions:
     models: Sequence[str]
     host: str = "127.0.0.1"
     grpc_port: int = 9000

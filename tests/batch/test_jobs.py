@@ -21,7 +21,7 @@ from support import Server, eventually, free_port, http, program, pumps, run
 IN_SMALL_PARTS = [
     sys.executable,
     "-c",
-    "from latentd.data import parquet; from latentd_batch import shards; from latentd_cli.main import main;"
+    "from latentd_files import parquet; from latentd_batch import shards; from latentd_cli.main import main;"
     "parquet._LEAST_SPAN_ROWS = 1; shards.PART_ROWS = 500; main()",
 ]
 

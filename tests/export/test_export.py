@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import latentd
-from latentd.runtime.model import Model
 from latentd_export import quantisation
 from latentd_export.graphs import export_graph
+from latentd_runtime.model import Model
 from latentd_training import train
 
 ROWS = {"rows": np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)}

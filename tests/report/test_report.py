@@ -10,12 +10,12 @@ from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 
 import latentd
-from latentd.data.sources import find_sources
-from latentd.runtime.folder import read_history
 from latentd_batch.evaluating import evaluate_sources
+from latentd_files.sources import find_sources
 from latentd_report.figures import columns, detection, images
 from latentd_report.page import render
 from latentd_report.subject import gather
+from latentd_runtime.folder import read_history
 from latentd_training import train
 from support import correlated, program, pumps, shared
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import latentd
-from latentd.runtime.folder import read_folder, write_folder
+from latentd_runtime.folder import read_folder, write_folder
 from latentd_training import train
 from support import Server, correlated, eventually, http, run
 

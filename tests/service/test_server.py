@@ -12,7 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import latentd
 from latentd.wire import latent_service_pb2 as pb
-from latentd_service.batcher import Pace
+from latentd_service.engine.batcher import StageTiming
 from latentd_training import train
 from support import Server, correlated, eventually, http, program, pumps, run
 
@@ -192,7 +192,7 @@ def test_sigterm_finishes_what_was_accepted(heavy):
 def test_a_failed_gpu_fails_the_liveness_probe(models, tmp_path):
     script = f"""
 import os
-from latentd.runtime import sessions, stages
+from latentd_runtime import sessions, stages
 from latentd_cli.main import main
 
 def run(self, outputs, inputs, real=sessions.CpuSession.run):
@@ -230,5 +230,5 @@ def test_spans_reach_an_opentelemetry_collector(models, recorder):
 
 @pytest.mark.parametrize("per_row", [1e-7, 3e-5, 0.0019, 0.004, 1.0])
 def test_a_full_batch_gives_every_core_the_same_work(per_row):
-    rows = Pace(per_row, per_row, least_batch=6).batch_rows
+    rows = StageTiming(per_row, per_row, least_batch=6).batch_rows
     assert rows % 6 == 0 and 6 <= rows <= max(6, 0.02 / per_row)

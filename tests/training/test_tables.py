@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 
 import latentd
-from latentd.data.blocks import Wanted
-from latentd.data.reading import read_blocks
-from latentd.data.sources import find_sources
-from latentd.runtime.schema import CategoryColumn
 from latentd_batch.evaluating import evaluate_sources
+from latentd_files.blocks import ReadPlan
+from latentd_files.reading import read_blocks
+from latentd_files.sources import find_sources
+from latentd_runtime.schema import CategoryColumn
 from latentd_training import train
 from latentd_training.data import examples
 from latentd_training.data.dataset import load_dataset
@@ -123,7 +123,7 @@ def test_a_model_remembers_the_decimal_mark(tmp_path):
     (tmp_path / "rows.tsv").write_text(
         "a\tb\n" + "".join(f"1.{row:03}\t{row % 7}\n" for row in RANDOM.integers(0, 999, 50))
     )
-    wanted = Wanted.by(train(tmp_path / "rows.tsv", decimal="comma", epochs=1).info())
+    wanted = ReadPlan.by(train(tmp_path / "rows.tsv", decimal="comma", epochs=1).info())
     assert next(read_blocks(find_sources([str(tmp_path)])[0], wanted)).rows.columns["a"].min() >= 1000
 
 

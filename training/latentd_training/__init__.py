@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from latentd.errors import needs_extra
 
 if TYPE_CHECKING:
-    from latentd.runtime.model import Model
+    from latentd_runtime.model import Model
 
 __all__ = ["train"]
 
@@ -37,7 +37,7 @@ def train(
     `labels` go with an array or images, as `y` does in a .npz. Without `out`, the model stays in memory.
     """
     with needs_extra("cpu,train"):
-        from latentd.runtime.folder import check_destination
+        from latentd_runtime.folder import check_destination
         from latentd_training.settings import resolve_settings
 
         resolved, earlier = resolve_settings(settings, config, from_model)

@@ -11,24 +11,24 @@ from torch import Tensor
 
 from latentd import operations
 from latentd.rows import Array
-from latentd.runtime.calibration import fit_calibration
-from latentd.runtime.folder import ModelFiles
-from latentd.runtime.manifest import Component, Labels, Manifest
-from latentd.runtime.model import Model
-from latentd.runtime.recalibration import recalibrated
-from latentd.runtime.schema import UNSEEN, CategoryColumn, ImageSchema, TableSchema
+from latentd_runtime.calibration import fit_calibration
+from latentd_runtime.folder import ModelFiles
+from latentd_runtime.manifest import Component, Labels, Manifest
+from latentd_runtime.model import Model
+from latentd_runtime.recalibration import recalibrated
+from latentd_runtime.schema import UNSEEN, CategoryColumn, ImageSchema, TableSchema
 from latentd_training.data.dataset import Dataset
 from latentd_training.data.splits import Split
 from latentd_training.graphs import export_graphs
+from latentd_training.kinds.photographs.backbone import DEFAULT
+from latentd_training.kinds.photographs.score import PatchScore
+from latentd_training.kinds.pixels.score import PixelScore
+from latentd_training.kinds.table.observation import TableObservation
+from latentd_training.kinds.table.score import TableScore, WithUnknowns
 from latentd_training.layers import activations, describe_layers
 from latentd_training.loop import Trainer
-from latentd_training.networks.backbone import DEFAULT
-from latentd_training.observations.table import Table
 from latentd_training.priors import ROWS_PER_COMPONENT, class_shares, fit_marginals, fit_prior
-from latentd_training.scores.base import Elbo, Reconstruction, Score
-from latentd_training.scores.patches import PatchScore
-from latentd_training.scores.pixels import PixelScore
-from latentd_training.scores.table import TableScore, WithUnknowns
+from latentd_training.scores import Elbo, Reconstruction, Score
 from latentd_training.settings import Settings
 from latentd_training.vae import Vae
 
@@ -140,7 +140,7 @@ def _prior(vae: Vae, dataset: Dataset, rows: Tensor, labels: Array, seed: int) -
 
     size = max(1, 2**18 // rows[0].numel())
     latent = torch.cat(list(map(codes, rows.split(size), torch.from_numpy(labels).split(size))))
-    if isinstance(vae.observation, Table):
+    if isinstance(vae.observation, TableObservation):
         vae.observation.fit_noise(vae.observation.features(rows), vae.decode(latent, torch.from_numpy(labels))[0])
     return fit_prior(latent.numpy(), labels, shares, most_components, seed)
 

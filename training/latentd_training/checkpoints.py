@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from latentd.data.locations import locate
 from latentd.errors import InvalidInput
+from latentd_files.locations import locate
 
 log = logging.getLogger("latentd")
 

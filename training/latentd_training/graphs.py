@@ -8,10 +8,10 @@ import numpy as np
 from torch import Tensor, nn
 
 from latentd.rows import Array
-from latentd.runtime.manifest import GraphFile
 from latentd_export.graphs import export_graph
-from latentd_training.scores.base import Score, run
-from latentd_training.scores.table import WithUnknowns
+from latentd_runtime.manifest import GraphFile
+from latentd_training.kinds.table.score import WithUnknowns
+from latentd_training.scores import Score, run
 
 
 class _Graph(nn.Module):

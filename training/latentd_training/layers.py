@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from latentd.runtime.manifest import Layer
-from latentd_training.networks.backbone import Backbone
+from latentd_runtime.manifest import Layer
+from latentd_training.kinds.photographs.backbone import Backbone
 from latentd_training.vae import Vae
 
 _WEIGHTED = (nn.Linear, nn.Conv2d, nn.ConvTranspose2d)
@@ -24,8 +24,8 @@ def activations(vae: Vae, stored: Tensor) -> dict[str, Tensor]:
     was_training = vae.training
     # Looking must not change what the seed gives.
     with torch.random.fork_rng([stored.device] if stored.is_cuda else []):
-        lesson = vae.eval().observation.lesson(stored)
-        vae.losses(lesson, None)
+        batch = vae.eval().observation.training_batch(stored)
+        vae.losses(batch, None)
     vae.train(was_training)
     for hook in hooks:
         hook.remove()

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentd.data.locations import locate
-from latentd.data.pictures import sheet
+from latentd_files.locations import locate
+from latentd_files.pictures import sheet
 from latentd_training.history import History
 from latentd_training.layers import activations
 from latentd_training.vae import Vae
@@ -31,7 +31,7 @@ class LiveView:
         if not self._has_graph:
             self._has_graph = True
             with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]):
-                writer.add_graph(vae, vae.observation.lesson(stored[:2]).shown)
+                writer.add_graph(vae, vae.observation.training_batch(stored[:2]).shown)
         for name, value in check.items():
             writer.add_scalar(
                 name.replace("_", "/", 1) if name.startswith(("training", "validation")) else name, value, step

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from latentd.errors import InvalidInput
-from latentd.progress import progress
+from latentd_runtime.progress import progress
 from latentd_training.checkpoints import Checkpoints
 from latentd_training.history import SHOWN_IMAGES, History
+from latentd_training.kinds.pixels.observation import Pixels
 from latentd_training.live_view import LiveView
-from latentd_training.observations.pixels import Pixels
 from latentd_training.recipes import Recipe
 from latentd_training.stopping import EarlyStopping
 from latentd_training.vae import Vae
@@ -97,9 +97,9 @@ class Trainer:
             rows = self._next_rows()
             done = (self.step + 0.5) / recipe.steps
             self._optimiser.param_groups[0]["lr"] = recipe.learning_rate * min(1, done / 0.03, 2 * (1 - done))
-            lesson = vae.observation.lesson(data.stored.index_select(0, rows))
+            batch = vae.observation.training_batch(data.stored.index_select(0, rows))
             with self._precision:
-                losses = vae.losses(lesson, data.labels[rows] if vae.classes else None)
+                losses = vae.losses(batch, data.labels[rows] if vae.classes else None)
             reconstruction, kl = losses.reconstruction.mean(), losses.kl.sum() / len(rows)
             loss = torch.add(reconstruction, kl, alpha=recipe.beta * min(1, done / _BETA_WARM_UP))
             for parameter in self._parameters:
@@ -142,7 +142,8 @@ class Trainer:
             torch.manual_seed(self._seed)  # the same noise at every check
             batches = zip(data.stored.split(size), data.labels.split(size), strict=True)
             parts = [
-                vae.losses(vae.observation.lesson(rows), labels if vae.classes else None) for rows, labels in batches
+                vae.losses(vae.observation.training_batch(rows), labels if vae.classes else None)
+                for rows, labels in batches
             ]
         reconstruction, kl = torch.cat([part.reconstruction for part in parts]), torch.cat([part.kl for part in parts])
         losses = reconstruction + self.recipe.beta * kl.sum(1)

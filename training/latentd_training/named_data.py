@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from latentd.data.locations import locate
-from latentd.data.sources import Source, find_sources
-from latentd.data.stores import Location
 from latentd.errors import InvalidInput, Unavailable, needs_extra
 from latentd.rows import Array
+from latentd_files.locations import locate
+from latentd_files.sources import Source, find_sources
+from latentd_files.stores import Location
 
 _DOWNLOADED = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
 

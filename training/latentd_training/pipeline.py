@@ -15,13 +15,13 @@ import msgspec
 import numpy as np
 import torch
 
-from latentd.cores import usable_cores
-from latentd.data.locations import locate
 from latentd.errors import InvalidInput, Unsupported
 from latentd.rows import Array
-from latentd.runtime.folder import write_folder
-from latentd.runtime.manifest import Manifest
-from latentd.runtime.model import Model
+from latentd_files.locations import locate
+from latentd_runtime.cores import usable_cores
+from latentd_runtime.folder import write_folder
+from latentd_runtime.manifest import Manifest
+from latentd_runtime.model import Model
 from latentd_training.assembly import assemble
 from latentd_training.checkpoints import Checkpoints
 from latentd_training.data.dataset import Dataset, load_dataset

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from latentd.errors import InvalidInput
-from latentd.runtime.schema import ImageSchema, TableSchema
+from latentd_runtime.schema import ImageSchema, TableSchema
 from latentd_training.data.dataset import Dataset
+from latentd_training.kinds.photographs.observation import Patches
+from latentd_training.kinds.pixels.observation import Pixels
+from latentd_training.kinds.table.observation import TableObservation
 from latentd_training.networks.base import Network
 from latentd_training.networks.conv import Conv, default_channels
 from latentd_training.networks.mlp import Mlp
-from latentd_training.observations.base import Observation
-from latentd_training.observations.patches import Patches
-from latentd_training.observations.pixels import Pixels
-from latentd_training.observations.table import Table
+from latentd_training.observation import Observation
 from latentd_training.settings import Settings
 from latentd_training.vae import Vae
 
@@ -53,7 +53,7 @@ class Recipe:
 def make_observation(dataset: Dataset, settings: Settings, training: Tensor) -> Observation:
     bernoulli = settings.likelihood == "bernoulli"
     if isinstance(dataset.schema, TableSchema):
-        return Table(dataset.schema, training, bernoulli)
+        return TableObservation(dataset.schema, training, bernoulli)
     if dataset.backbone:
         return Patches(dataset.schema, training, dataset.backbone)
     return Pixels(dataset.schema, training, bernoulli)

@@ -14,11 +14,11 @@ import numpy as np
 from msgspec import Meta
 
 from latentd.calls import check_rate
-from latentd.data.locations import locate
 from latentd.errors import InvalidInput
-from latentd.runtime.folder import read_folder
-from latentd.runtime.manifest import Manifest
 from latentd.values import match_name, text_of
+from latentd_files.locations import locate
+from latentd_runtime.folder import read_folder
+from latentd_runtime.manifest import Manifest
 
 Count = Annotated[int, Meta(ge=1)]
 Width = Annotated[int, Meta(ge=1, le=16_384)]

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from latentd_training.networks.base import Network
-from latentd_training.observations.base import Lesson, Observation
+from latentd_training.observation import Observation, TrainingBatch
 
 # A plain autoencoder's codes are points. This stands for that and is still finite.
 PLAIN_LOG_VARIANCE = -20.0
@@ -79,14 +79,14 @@ class Vae(nn.Module):
         posterior = self.encode(features)
         return self.decode(posterior.mean, posterior.label)[0]
 
-    def losses(self, lesson: Lesson, label: Tensor | None) -> Losses:
-        posterior = self.encode(lesson.shown, label)
+    def losses(self, batch: TrainingBatch, label: Tensor | None) -> Losses:
+        posterior = self.encode(batch.shown, label)
         latent, kl = posterior.mean, torch.zeros_like(posterior.mean) if self.plain else posterior.kl()
         if not self.plain:
             latent = torch.addcmul(latent, (0.5 * posterior.log_variance).exp(), torch.randn_like(latent))
         output, trunk = self.decode(latent, posterior.label)
-        heads = self.observation.head_loss(posterior.hidden, trunk, lesson)
+        heads = self.observation.head_loss(posterior.hidden, trunk, batch)
         if posterior.class_logits is not None and label is not None:
             guessing = _CLASSIFIER_WEIGHT * F.cross_entropy(posterior.class_logits, label)
             heads = guessing if heads is None else heads + guessing
-        return Losses(self.observation.nll(output, lesson.target), kl, heads)
+        return Losses(self.observation.nll(output, batch.target), kl, heads)

@@ -27,8 +27,8 @@ def demo(
     device: Device = "auto",
 ) -> None:
     """Train on digits with one left out, serve the model, and catch that digit over gRPC."""
-    from latentd.data.locations import locate
-    from latentd.data.pictures import png, sheet
+    from latentd_files.locations import locate
+    from latentd_files.pictures import png, sheet
     from latentd_training import train
     from latentd_training.named_data import digits
 

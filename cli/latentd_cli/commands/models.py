@@ -33,9 +33,9 @@ def calibrate(
     device: Device = "auto",
 ) -> None:
     """Set the threshold anew, from normal rows that the model was not trained on."""
-    from latentd.runtime.folder import check_destination, read_history, write_folder
-    from latentd.runtime.recalibration import normal_tensors, recalibrated
     from latentd_cli.summaries import describe_calibration
+    from latentd_runtime.folder import check_destination, read_history, write_folder
+    from latentd_runtime.recalibration import normal_tensors, recalibrated
 
     check_destination(out, overwrite)
     rate = None if false_alarm_rate is None else check_rate(false_alarm_rate)
@@ -59,8 +59,8 @@ def export(
     decimal: Decimal = None,
 ) -> None:
     """Write a copy to ship, without the training history."""
-    from latentd.runtime.folder import check_destination, write_folder
-    from latentd.runtime.recalibration import normal_tensors
+    from latentd_runtime.folder import check_destination, write_folder
+    from latentd_runtime.recalibration import normal_tensors
 
     check_destination(out, overwrite)
     if (precision == "int8") != bool(data):
@@ -80,9 +80,9 @@ def inspect(model: AnyModel, json: Json = False) -> None:
     """Show a model's schema, layers, settings and calibration."""
     import msgspec
 
-    from latentd.runtime.folder import read_folder
     from latentd_batch.models import is_remote, open_model
     from latentd_cli.summaries import describe_fields, describe_model, model_facts
+    from latentd_runtime.folder import read_folder
 
     if is_remote(model):
         facts = msgspec.to_builtins(open_model(model).info())

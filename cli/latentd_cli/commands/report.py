@@ -20,10 +20,10 @@ def report(
     device: Device = "auto",
 ) -> None:
     """Write one HTML page that shows what a model has learned."""
-    from latentd.runtime.folder import read_history
     from latentd_batch.outputs import output_file
     from latentd_report.page import render
     from latentd_report.subject import gather
+    from latentd_runtime.folder import read_history
 
     inputs = sources(data)
     location, _ = output_file(out, ["html"], inputs)

@@ -55,9 +55,9 @@ def serve(
     options = {name: value for name, value in locals().items() if name != "log_format"}
     from latentd_service.logs import JsonFormatter
     from latentd_service.server import serve
-    from latentd_service.settings import Settings
+    from latentd_service.settings import ServerOptions
 
     if log_format == "json" or (log_format == "auto" and not sys.stderr.isatty()):
         for handler in logging.getLogger("latentd").handlers:
             handler.setFormatter(JsonFormatter())
-    serve(Settings(**options))
+    serve(ServerOptions(**options))

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from latentd.client.merging import Group
-from latentd.client.pending import Pending, Split
+from latentd.client.pending import PartedCall, Pending
 from latentd.errors import DeadlineExceeded, Error, InvalidInput, Overloaded, Unavailable
 from latentd.results import Result
 from latentd.rows import size_in_bytes
@@ -44,7 +44,7 @@ class Dispatcher:
             weight = 0 if call.method == "sample" else size_in_bytes(call.rows)
             rows = min(PART_ROWS, max(1, call.count * PART_BYTES // max(weight, 1)))
             if call.count > rows:
-                Split(pending, rows, self.enqueue).start()
+                PartedCall(pending, rows, self.enqueue).start()
                 return
         self.enqueue(pending)
 
@@ -98,7 +98,7 @@ class Dispatcher:
                 member.alone = True
                 self.enqueue(member)
         elif fits and fits < first.call.count and first.call.splittable:
-            Split(first, fits, self.enqueue).start()
+            PartedCall(first, fits, self.enqueue).start()
         elif not fits and isinstance(error, Overloaded | Unavailable):
             self._back_off(group.members, error)
         else:
@@ -135,7 +135,7 @@ class Dispatcher:
             patient = member.refusals <= _REFUSALS or member.deadline < float("inf")
             if patient and now + delay < member.deadline:
                 self._delayed.enterabs(now + delay, 0, self._retry, (member,))
-            elif patient and type(member.waiter) is Split:  # what it waited behind may be its own parts
+            elif patient and type(member.waiter) is PartedCall:  # what it waited behind may be its own parts
                 self.fail([member], DeadlineExceeded("the call can't be finished within its timeout"))
             else:
                 self.fail([member], error)
@@ -155,10 +155,10 @@ class Dispatcher:
         self.settle_if_closed()
 
     def _settle(self, members: list[Pending]) -> None:
-        whole = [member for member in members if type(member.waiter) is not Split]
+        whole = [member for member in members if type(member.waiter) is not PartedCall]
         if whole:
             self._deliver(whole)
         if len(whole) < len(members):
             for part in members:
-                if type(part.waiter) is Split and part.waiter.take(part):
+                if type(part.waiter) is PartedCall and part.waiter.take(part):
                     self._settle([part.waiter.whole])

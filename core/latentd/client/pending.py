@@ -31,10 +31,10 @@ class Pending:
         self.resends = 0
 
     def unwanted(self) -> bool:
-        return self.abandoned or (type(self.waiter) is Split and self.waiter.unwanted())
+        return self.abandoned or (type(self.waiter) is PartedCall and self.waiter.unwanted())
 
 
-class Split:
+class PartedCall:
     """Sends a large call a few parts at a time, so that it neither floods the server nor blocks others."""
 
     def __init__(self, whole: Pending, rows: int, send: Callable[[Pending], None]) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 from latentd.packing import pack
 from latentd.results import UserRows
 from latentd.rows import Array, Table
-from latentd.runtime.descriptions import describe_column
-from latentd.runtime.schema import UNSEEN, CategoryColumn, NumberColumn, TableSchema
 from latentd_report.parts import BLUE, ORANGE, Grid, Picture, Section, chart, new_axes, short, shown
 from latentd_report.subject import Subject
+from latentd_runtime.kinds.table.descriptions import describe_column
+from latentd_runtime.schema import UNSEEN, CategoryColumn, NumberColumn, TableSchema
 
 _MOST_CHARTS = 36
 _MOST_BARS = 8

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
-from latentd.data.images import decode_image
-from latentd.data.pictures import as_uint8, overlay
 from latentd.rows import Images
-from latentd.runtime.evaluation import counts_above, evaluate
+from latentd_files.images import decode_image
+from latentd_files.pictures import as_uint8, overlay
 from latentd_report.parts import BLUE, GREY, RED, Grid, Picture, Section, chart, new_axes, shown, still
 from latentd_report.subject import Item, Subject
+from latentd_runtime.evaluation import counts_above, evaluate
 
 _CAUSES = 3
 _TILE_SIDE = 168

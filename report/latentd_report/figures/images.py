@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from latentd.data.pictures import sheet
 from latentd.rows import Array
+from latentd_files.pictures import sheet
 from latentd_report.parts import Picture, Section, animation, still
 from latentd_report.subject import Subject
 

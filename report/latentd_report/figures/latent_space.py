@@ -13,9 +13,9 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import adjusted_mutual_info_score, silhouette_score
 
 from latentd.rows import Array
-from latentd.runtime.schema import CategoryColumn, ImageSchema
 from latentd_report.parts import GREY, Picture, Section, chart, new_axes, short
 from latentd_report.subject import Subject
+from latentd_runtime.schema import CategoryColumn, ImageSchema
 
 _EMBEDDED_ITEMS = 1000
 _FEWEST_ITEMS = 12

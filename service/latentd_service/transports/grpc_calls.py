@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError, Message
 
 from latentd.errors import Error, InvalidInput
 from latentd.wire.status import code_of
-from latentd_service.arrivals import Arrivals
-from latentd_service.handler import Handler
+from latentd_service.engine.arrivals import Arrivals
+from latentd_service.engine.handler import Handler
 from latentd_service.security import Tokens
 
 M = TypeVar("M", bound=Message)

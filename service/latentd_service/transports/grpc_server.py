@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha import reflection
 
 from latentd.errors import InvalidInput
 from latentd.wire import MAX_MESSAGE_BYTES, SERVICE
-from latentd_service.handler import Handler
+from latentd_service.engine.handler import Handler
 from latentd_service.security import Certificates, Tokens
 from latentd_service.settings import MOST_STREAMS, SHUTDOWN_GRACE
 from latentd_service.transports import health, inference_service

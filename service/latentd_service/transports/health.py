@@ -10,7 +10,7 @@ import grpc
 from grpc_health.v1 import health_pb2
 
 from latentd.wire import SERVICE as LATENT_SERVICE
-from latentd_service.handler import Handler
+from latentd_service.engine.handler import Handler
 from latentd_service.transports.inference_service import SERVICE as INFERENCE_SERVICE
 
 SERVICE = "grpc.health.v1.Health"

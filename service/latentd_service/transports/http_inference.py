@@ -13,9 +13,9 @@ from latentd.calls import Call
 from latentd.errors import InvalidInput
 from latentd.results import Result
 from latentd.rows import Array
-from latentd.runtime.model import Model
 from latentd.values import EXACT_INTEGERS
 from latentd.wire.rows import narrowed, shaped
+from latentd_runtime.model import Model
 from latentd_service.transports import open_inference as protocol
 
 JSON_LENGTH = "Inference-Header-Content-Length"

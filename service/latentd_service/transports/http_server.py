@@ -11,9 +11,9 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from latentd import errors, operations
-from latentd.runtime.model import Model
 from latentd.wire import MAX_MESSAGE_BYTES
-from latentd_service.handler import Envelope, Handler
+from latentd_runtime.model import Model
+from latentd_service.engine.handler import Envelope, Handler
 from latentd_service.security import Certificates, Tokens
 from latentd_service.settings import MOST_CALL_ROWS, SHUTDOWN_GRACE
 from latentd_service.transports import open_inference as protocol

@@ -15,10 +15,10 @@ from latentd.calls import Call
 from latentd.errors import Error, InvalidInput
 from latentd.results import Result
 from latentd.rows import Array
-from latentd.runtime.model import Model
 from latentd.wire import inference_pb2 as pb
 from latentd.wire.rows import narrowed, shaped
-from latentd_service.handler import Envelope
+from latentd_runtime.model import Model
+from latentd_service.engine.handler import Envelope
 from latentd_service.settings import MOST_CALL_ROWS
 from latentd_service.transports import open_inference as protocol
 from latentd_service.transports.duplex import Duplex, Streams

@@ -13,7 +13,7 @@ from latentd.wire import latent_service_pb2 as pb
 from latentd.wire.requests import RPC_NAMES, read_request
 from latentd.wire.responses import write_response
 from latentd.wire.status import write_failure
-from latentd_service.handler import LIGHT_BYTES, Envelope
+from latentd_service.engine.handler import LIGHT_BYTES, Envelope
 from latentd_service.transports.duplex import Duplex, Streams
 from latentd_service.transports.grpc_calls import Gate, deadline_of, parse
 

@@ -10,22 +10,22 @@ from typing import Any, cast
 
 import numpy as np
 
-from latentd.data.blocks import Block, Wanted
-from latentd.data.reading import read_blocks
 from latentd.errors import InvalidInput
 from latentd.packing import pack, pack_column
-from latentd.pipeline import ordered_map
 from latentd.rows import Array
-from latentd.runtime.images import ImageCodec
-from latentd.runtime.manifest import Manifest
-from latentd.runtime.schema import CategoryColumn, ImageSchema, Schema, TableSchema
-from latentd.runtime.tables import TableCodec
 from latentd.values import listing, match_name
-from latentd_training.data import image_schema
+from latentd_files.blocks import Block, ReadPlan
+from latentd_files.reading import read_blocks
+from latentd_runtime.kinds.image.codec import ImageCodec
+from latentd_runtime.kinds.table.codec import TableCodec
+from latentd_runtime.manifest import Manifest
+from latentd_runtime.pipeline import ordered_map
+from latentd_runtime.schema import CategoryColumn, ImageSchema, Schema, TableSchema
 from latentd_training.data.examples import Examples, collect
-from latentd_training.data.table_schema import infer_schema
+from latentd_training.kinds import image_schema
+from latentd_training.kinds.photographs.backbone import MOST_IMAGES, Backbone, load_backbone
+from latentd_training.kinds.table.schema import infer_schema
 from latentd_training.named_data import find_data
-from latentd_training.networks.backbone import MOST_IMAGES, Backbone, load_backbone
 from latentd_training.settings import Settings
 
 log = logging.getLogger("latentd")
@@ -77,7 +77,7 @@ def _reader_of(data: Any, labels: Any, settings: Settings, earlier: Schema | Non
     known = [column.name for column in getattr(earlier, "columns", ()) if isinstance(column, CategoryColumn)]
     as_text = [*known, *settings.categorical]
     beside = [name for name in (settings.label_column, *settings.ignore) if name]
-    wanted = Wanted(None, beside, as_text, beside, settings.decimal)
+    wanted = ReadPlan(None, beside, as_text, beside, settings.decimal)
     return lambda: (block for source in sources for block in read_blocks(source, wanted))
 
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from latentd.data.blocks import Block
-from latentd.data.labels import Distinct, labels_of
 from latentd.errors import InvalidInput
 from latentd.rows import Array, Rows, Table, concatenate, layout_of, take
-from latentd.runtime.columns import NumberCodec
-from latentd.runtime.schema import NumberColumn
 from latentd.values import label_key, listing, require_name
+from latentd_files.blocks import Block
+from latentd_files.labels import Distinct, labels_of
+from latentd_runtime.kinds.table.columns import NumberCodec
+from latentd_runtime.schema import NumberColumn
 from latentd_training.settings import Settings
 
 log = logging.getLogger("latentd")

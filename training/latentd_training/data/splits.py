@@ -8,7 +8,7 @@ import numpy as np
 
 from latentd.errors import InvalidInput
 from latentd.rows import Array
-from latentd.runtime.calibration import FEWEST_ROWS
+from latentd_runtime.calibration import FEWEST_ROWS
 
 FEWEST_EXAMPLES = 12
 _CALIBRATION_SHARE = 0.2

@@ -1,0 +1,81 @@
+"""Any source to blocks of rows."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+
+import pyarrow as pa
+
+from latentd.errors import InvalidInput
+from latentd.rows import Cells, Images
+from latentd_files import arrays, parquet
+from latentd_files.blocks import BLOCK_BYTES, Block, ReadPlan
+from latentd_files.sources import Source
+
+_DAMAGE = (pa.ArrowException, zipfile.BadZipFile, zlib.error, EOFError, UnicodeError)
+# Arrow reports bad compressed data as it does a failing disk.
+_DAMAGE_WORDS = ("zlib", "compress", "thrift", "parquet", "corrupt", "magic", "gzip")
+
+
+_IMAGES_PER_BLOCK = 32
+
+
+def _read_images(source: Source, plan: ReadPlan) -> Iterator[Block]:
+    files: list[bytes] = []
+    start = 0
+    for stop, file in enumerate(source.files, 1):
+        files.append(file.read_bytes())
+        if stop == len(source.files) or len(files) == _IMAGES_PER_BLOCK or sum(map(len, files)) > 4 * BLOCK_BYTES:
+            run = source.files[start:stop]
+            labels = Cells(source.labels[start:stop]) if any(source.labels) else None
+            yield Block(
+                source.name, start, Images(files, [str(file) for file in run]), stop / len(source.files), labels=labels
+            )
+            files, start = [], stop
+
+
+_READERS: dict[str, Callable[[Source, ReadPlan], Iterator[Block]]] = {
+    # Their libraries are slow to import, so each waits for its first file.
+    "csv": lambda *arguments: import_module("latentd_files.delimited").read(*arguments),
+    "jsonl": lambda *arguments: import_module("latentd_files.records").read_json_lines(*arguments),
+    "xlsx": lambda *arguments: import_module("latentd_files.records").read_workbook(*arguments),
+    "npz": arrays.read_npz,
+    "idx": arrays.read_idx,
+    "image": _read_images,
+}
+_SPLITTABLE = {"parquet": parquet, "npy": arrays}
+
+
+def read_blocks(source: Source, plan: ReadPlan, span: range | None = None) -> Iterator[Block]:
+    """The source's rows in order, or those of one of its `spans`. An empty source gives one empty block."""
+    with _naming(source):
+        if source.format in _SPLITTABLE:
+            yield from _SPLITTABLE[source.format].read_span(source, plan, span)
+        else:
+            yield from _READERS[source.format](source, plan)
+
+
+def spans(source: Source) -> list[range] | None:
+    """Runs of rows that can be read on their own; None if the source can only be read from its start."""
+    with _naming(source):
+        found: list[range] | None = _SPLITTABLE[source.format].spans(source) if source.format in _SPLITTABLE else None
+        return found
+
+
+@contextmanager
+def _naming(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except InvalidInput as error:
+        raise error.moved(0, error.source or source.name) from None
+    except (*_DAMAGE, OSError) as error:
+        reason = str(error).partition("\n")[0][:200]
+        if isinstance(error, UnicodeError) or "UTF8" in reason:
+            raise InvalidInput("its text encoding can't be read; save it as UTF-8", source=source.name) from None
+        if isinstance(error, _DAMAGE) or any(word in reason.lower() for word in _DAMAGE_WORDS):
+            raise InvalidInput(f"it is damaged, or not {source.format} at all: {reason}", source=source.name) from None
+        raise

@@ -1,0 +1,82 @@
+"""`s3://` locations. Keys, region and endpoint come from the usual AWS variables."""
+
+from __future__ import annotations
+
+import functools
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO, Self
+
+import pyarrow as pa
+import pyarrow.fs
+
+from latentd_files.stores import Location, Stamp
+
+SCHEME = "s3://"
+
+
+@functools.cache
+def _store(bucket: str) -> Any:
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return pyarrow.fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(bucket)),
+        allow_delayed_open=True,
+    )
+
+
+class S3(Location):
+    @property
+    def _key(self) -> str:
+        return self.path.removeprefix(SCHEME).rstrip("/")
+
+    @property
+    def _bucket(self) -> Any:
+        return _store(self._key.partition("/")[0])
+
+    def resolved(self) -> Self:
+        return type(self)(SCHEME + self._key)
+
+    def is_file(self) -> bool:
+        return bool(self._bucket.get_file_info(self._key).is_file)
+
+    def entries(self) -> list[Self]:
+        return sorted(type(self)(SCHEME + info.path) for info in self._listing(recursive=False))
+
+    def files_below(self) -> list[Self]:
+        return sorted(type(self)(SCHEME + info.path) for info in self._listing(recursive=True) if info.is_file)
+
+    def _listing(self, recursive: bool) -> Any:
+        return self._bucket.get_file_info(pyarrow.fs.FileSelector(self._key, True, recursive))
+
+    def stamp(self) -> Stamp:
+        info = self._bucket.get_file_info(self._key)
+        return Stamp(info.size, info.mtime_ns)
+
+    def open(self) -> BinaryIO:
+        file: BinaryIO = self._bucket.open_input_file(self._key)
+        return file
+
+    def remove(self) -> None:
+        if self.is_file():
+            self._bucket.delete_file(self._key)
+
+    @contextmanager
+    def replacing(self) -> Iterator[BinaryIO]:
+        # Arrow completes an upload even when it is dropped halfway, so it only ever gets whole files.
+        with tempfile.NamedTemporaryFile() as spool:
+            yield spool.file  # type: ignore[misc]
+            spool.flush()
+            # Not `copy_files`, which ignores a failed upload and may then store an empty object.
+            with pa.memory_map(spool.name) as whole, self._bucket.open_output_stream(self._key, None) as upload:
+                upload.write(whole.read_buffer())
+
+    def replace_folder(self, contents: Mapping[str, bytes]) -> None:
+        stale = set(self.files_below())
+        for name, content in contents.items():
+            (self / name).write_bytes(content)
+        for file in stale - {self / name for name in contents}:
+            file.remove()

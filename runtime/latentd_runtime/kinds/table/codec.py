@@ -1,0 +1,117 @@
+"""A table's rows to the tensor that its graphs take, and back."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from latentd.errors import InvalidInput
+from latentd.results import Cause, UserRows
+from latentd.rows import Array, Column, Rows, Table
+from latentd.values import key_of, listing, require_name
+from latentd_runtime.inputs import Tensorised, batch_shape, describe, rows_where
+from latentd_runtime.kinds.table.columns import CategoryCodec, ColumnCodec, NumberCodec, cell_at, typed_text
+from latentd_runtime.schema import UNSEEN, NumberColumn, TableSchema
+
+
+class TableCodec:
+    def __init__(self, schema: TableSchema) -> None:
+        self.schema = schema
+        markers = {key for marker in schema.missing if (key := key_of(marker))}
+        self._codecs: list[ColumnCodec] = [
+            NumberCodec(column, markers) if isinstance(column, NumberColumn) else CategoryCodec(column, markers)
+            for column in schema.columns
+        ]
+        self._names = np.array([column.name for column in schema.columns], object)
+        all_numbers = all(isinstance(column, NumberColumn) for column in schema.columns)
+        self._takes_array_as_is = all_numbers and not markers and len(schema.columns) == math.prod(schema.shape or [0])
+        # In an array that had no gaps in training, NaN is far more likely a bug than a missing value.
+        self._refuses_nan = schema.shape is not None and not any(column.has_missing for column in schema.columns)
+        self._names_among = functools.lru_cache(maxsize=16)(self._match_names)
+
+    def read(self, rows: Rows, mark_bad_rows: bool = False) -> Tensorised:
+        if not len(rows):
+            return Tensorised(np.empty((0, len(self._codecs))), {})
+        if self._takes_array_as_is and isinstance(rows, np.ndarray):
+            tensor = np.ascontiguousarray(self._flattened(rows), np.float64)
+        else:
+            by_column = np.empty((len(self._codecs), len(rows)))
+            for index, (codec, column) in enumerate(zip(self._codecs, self._columns(rows), strict=True)):
+                by_column[index] = codec.read(column)
+            tensor = np.ascontiguousarray(by_column.T)
+        strict = self._refuses_nan and isinstance(rows, np.ndarray)
+        bad = ~np.isfinite(tensor) if strict else np.isinf(tensor)
+        if not bad.any():
+            return Tensorised(tensor, {})
+        columns, errors = self._columns(rows), {}
+        for row in rows_where(bad, mark_bad_rows):
+            index = int(bad[row].argmax())
+            codec, cell = self._codecs[index], cell_at(columns[index], row)
+            is_nan = math.isnan(tensor[row, index])
+            problem = "NaN is not a valid value: the training array had none" if is_nan else codec.problem(cell)
+            errors[row] = InvalidInput(problem, row, codec.name)
+        return Tensorised(np.where(bad, np.nan, tensor), errors)
+
+    def write(self, tensor: Array, rounded: bool = False) -> UserRows:
+        """`rounded` keeps each number to the precision that the data has."""
+        columns = {codec.name: codec.write(tensor[:, index], rounded) for index, codec in enumerate(self._codecs)}
+        shape = self.schema.shape
+        if shape is None:
+            return columns
+        array = np.stack(list(columns.values()), axis=1).astype(np.float64, copy=False)
+        return array.reshape(len(array), *shape) if math.prod(shape) == len(columns) else array
+
+    def causes(self, rows: Rows, tensor: Array, blame: Array, expected: Array, count: int) -> list[list[Cause]]:
+        if not len(tensor):
+            return []
+        worst = np.argsort(-blame, axis=1, kind="stable")[:, :count]
+        observed, estimates = np.empty(worst.shape, object), np.empty(worst.shape, object)
+        for index in set(worst.ravel().tolist()):
+            codec, places = self._codecs[index], np.nonzero(worst == index)
+            values = tensor[places[0], index]
+            observed[places], estimates[places] = codec.shown(values), codec.shown(expected[places[0], index], True)
+            if isinstance(codec, CategoryCodec) and (unseen := np.flatnonzero(values == UNSEEN)).size:
+                column = self._columns(rows)[index]
+                observed[places[0][unseen], places[1][unseen]] = [typed_text(column, row) for row in places[0][unseen]]
+        parts = (part.ravel().tolist() for part in (self._names[worst], observed, estimates))
+        causes, width = list(map(Cause._make, zip(*parts, strict=True))), worst.shape[1]
+        return [causes[start : start + width] for start in range(0, len(causes), width)]
+
+    def _columns(self, rows: Rows) -> list[Column]:
+        """The input's column for each of the schema's."""
+        if isinstance(rows, Table):
+            columns = rows.columns
+            return [columns[name] for name in self._names_among(tuple(columns))]
+        flat = self._flattened(rows)
+        return [flat[:, position] for position in self._positions(flat.shape[1])]
+
+    def _match_names(self, present: tuple[str, ...]) -> list[str]:
+        shape, names = self.schema.shape, dict.fromkeys(present)
+        trained = [*self._names, *self.schema.left_out]
+        if present == tuple(map(str, range(len(present)))) and (shape is not None or all(map(str.isdecimal, trained))):
+            return [str(position) for position in self._positions(len(present))]
+        if shape is not None and self._codecs[0].name not in names:
+            raise InvalidInput(
+                f"this model was trained on unnamed numbers, so it expects an array {batch_shape(shape)} "
+                "or a file without a header, not named columns"
+            )
+        return [require_name(codec.name, names) for codec in self._codecs]
+
+    def _positions(self, width: int) -> list[int]:
+        """Unnamed rows may hold every column that training saw, or just those that the model uses."""
+        if width == len(self._codecs):
+            return list(range(width))
+        if width != math.prod(self.schema.shape or [len(self._codecs) + len(self.schema.left_out)]):
+            raise InvalidInput(f"expected {len(self._codecs)} columns, got {width}")
+        return [int(codec.name) for codec in self._codecs]
+
+    def _flattened(self, rows: Rows) -> Array:
+        shape = self.schema.shape
+        if shape is None:
+            names = listing([codec.name for codec in self._codecs])
+            raise InvalidInput(f"expected a table with the named columns {names}, got {describe(rows)}")
+        if not isinstance(rows, np.ndarray) or list(rows.shape[1:]) not in (shape, [len(self._codecs)]):
+            raise InvalidInput(f"expected an array of numbers {batch_shape(shape)}, got {describe(rows)}")
+        return rows.reshape(len(rows), -1)

@@ -1,0 +1,73 @@
+"""`model.json`. docs/model-folder.md describes each field."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from latentd_runtime.schema import Schema, Size
+
+FORMAT = 1
+
+GraphFile: TypeAlias = Literal["scorer.onnx", "explainer.onnx", "encoder.onnx", "decoder.onnx"]
+
+
+class Calibration(Struct):
+    """How high normal rows score: quantiles, and a tail fitted to the highest."""
+
+    false_alarm_rate: Annotated[float, Meta(gt=0, lt=1)]
+    rows: int
+    scores: Annotated[list[float], Meta(min_length=1)]  # ascending
+    shares: list[float]  # of normal rows that score at least so high
+    tail_scale: float
+    tail_shape: float
+    heat_scale: float = 1.0  # the raw heat that the hottest 2% of a normal image rarely pass
+
+
+class Component(Struct):
+    """One Gaussian of the fitted prior."""
+
+    weight: float
+    mean: list[float]
+    factor: list[float]  # the lower triangle of the covariance's Cholesky factor, row by row
+    label: int = 0  # an index into `Labels.classes`, or -1 for the unlabelled rows beside them
+
+
+class Marginal(Struct):
+    """Matching quantiles of a number column, as the decoder draws it and as the data has it."""
+
+    drawn: list[float]
+    real: list[float]
+
+
+class Labels(Struct):
+    column: str = ""
+    normal: list[str] = []
+    classes: list[str] = []
+    conditional: bool = False
+
+
+class Layer(Struct):
+    name: str
+    kind: str
+    shape: list[int]  # of one row's output
+    parameters: int
+
+
+class Manifest(Struct, kw_only=True):
+    format: int = FORMAT
+    schema: Schema
+    labels: Labels
+    operations: list[str]
+    latent_size: Size
+    noise_size: int  # the width of the decoder's noise input; 0 if it has none
+    batch_rows: Size  # how many rows one core runs best at a time
+    precision: Literal["fp32", "int8"] = "fp32"
+    settings: dict[str, Any]
+    training: dict[str, Any]
+    layers: list[Layer]
+    files: dict[GraphFile, str] = {}  # SHA-256
+    calibration: Calibration
+    prior: list[Component] = []
+    marginals: dict[str, Marginal] = {}

@@ -1,0 +1,1 @@
+"""The handler, batcher, registry and metrics. Nothing here knows a transport."""

@@ -1,0 +1,90 @@
+"""Which network suits a set of images, and at what size."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterable
+from itertools import islice
+
+import numpy as np
+
+from latentd.errors import InvalidInput
+from latentd.rows import Images, Rows
+from latentd_files.blocks import Block
+from latentd_files.images import upright_shape
+from latentd_runtime.schema import ImageSchema
+from latentd_training.settings import Settings
+
+log = logging.getLogger("latentd")
+
+# As the side of a square of the same area.
+_PHOTOGRAPH_SIDE = 96
+_PIXEL_MODEL_SIDE = 64
+_SURVEYED_BLOCKS = 32
+_SMALLEST_SIDE = 4
+
+
+def holds_images(rows: Rows) -> bool:
+    if not isinstance(rows, np.ndarray):
+        return isinstance(rows, Images)
+    if rows.ndim == 4 and rows.shape[1] in (1, 3) and rows.shape[3] not in (1, 3):
+        raise InvalidInput(f"images must be [N, H, W] or [N, H, W, 3], with channels last; got {list(rows.shape)}")
+    return (rows.ndim == 3 or (rows.ndim == 4 and rows.shape[3] in (1, 3))) and min(rows.shape[1:3]) >= _SMALLEST_SIDE
+
+
+def survey(blocks: Iterable[Block]) -> ImageSchema:
+    """The images as they come: their typical size, and whether any is in colour."""
+    shapes = []
+    for block in islice(blocks, _SURVEYED_BLOCKS):
+        rows = block.rows
+        if isinstance(rows, np.ndarray):
+            eight_bit = rows.dtype.kind in "iu" and rows.dtype != np.uint16 and rows.min() >= 0 and rows.max() <= 255
+            return ImageSchema(
+                rows.shape[1], rows.shape[2], 3 if rows.shape[3:] == (3,) else 1, "uint8" if eight_bit else "float32"
+            )
+        for row, file in enumerate(rows.files if isinstance(rows, Images) else ()):
+            with block[row : row + 1].placing_errors():
+                try:
+                    shapes.append(upright_shape(file))
+                except InvalidInput as error:
+                    raise InvalidInput(error.problem, 0) from None
+    height, width = (max(_SMALLEST_SIDE, round(side)) for side in np.median(shapes, axis=0)[:2])
+    return ImageSchema(height, width, 3 if any(shape[2] == 3 for shape in shapes) else 1, resizes=True)
+
+
+def choose_arch(found: ImageSchema, settings: Settings, earlier_arch: str | None) -> str:
+    needs_pixels = settings.conditional or settings.likelihood == "bernoulli" or found.dtype != "uint8"
+    if settings.arch == "features" or settings.backbone:
+        if needs_pixels:
+            raise InvalidInput(
+                "--arch features needs uint8 images, and goes with neither --conditional nor a Bernoulli likelihood"
+            )
+        return "features"
+    if settings.arch != "auto":
+        return settings.arch
+    if earlier_arch:  # its image size is kept, and suits no other network
+        return "features" if earlier_arch == "features" and not needs_pixels else "conv"
+    side = math.sqrt(min(found.height * found.width, math.prod(settings.image_size or (found.height, found.width))))
+    if side >= _PHOTOGRAPH_SIDE and not needs_pixels:
+        log.info("these look like photographs, so --arch features it is. To draw pictures, use --arch conv")
+        return "features"
+    return "conv"
+
+
+def at_model_size(
+    found: ImageSchema, asked: tuple[int, int] | None, side: int | None = None, multiple: int = 1
+) -> ImageSchema:
+    """With `side`, as many pixels as a square of that side has. Without, large files shrink and arrays stay."""
+    height, width = asked or (found.height, found.width)
+    scale = 1.0
+    if asked is None and (side or found.resizes):
+        scale = (side or _PIXEL_MODEL_SIDE) / math.sqrt(height * width)
+        scale = scale if side else min(scale, 1)
+    height, width = (
+        max(_SMALLEST_SIDE // multiple, 1, round(length * scale / multiple)) * multiple for length in (height, width)
+    )
+    resizes = found.resizes or (height, width) != (found.height, found.width)
+    if resizes and found.dtype != "uint8":
+        raise InvalidInput("--image-size resizes uint8 images only")
+    return ImageSchema(height, width, found.channels, found.dtype, resizes)

@@ -1,0 +1,76 @@
+"""Photographs as a backbone's patch features. Each patch is an example of its own."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from latentd_runtime.progress import progress
+from latentd_runtime.schema import ImageSchema
+from latentd_training.kinds.photographs.backbone import Backbone
+from latentd_training.likelihoods import ColumnGaussian
+from latentd_training.observation import Observation, TrainingBatch
+
+_MOST_STORED_VALUES = 2**27  # 512 MiB; past that, only every so many images are kept
+_BATCH_PATCHES = 1024
+_NOISE = 0.1
+
+
+class Patches(Observation):
+    draws_rows = False
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, schema: ImageSchema, rows: Tensor, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self._image_shape = (schema.channels, schema.height, schema.width)
+        self.grid = (schema.height // backbone.stride, schema.width // backbone.stride)
+        self.examples_per_row = self.grid[0] * self.grid[1]
+        self._brightness = max(1.0, float(rows[:: max(1, len(rows) // 64)].float().mean())) / 255
+        self.shape = (self._described(rows[:1]).shape[1],)
+        self.likelihood = ColumnGaussian(self.shape[0])
+        self.register_buffer("centre", torch.zeros(self.shape))
+        self.register_buffer("spread", torch.ones(self.shape))
+        self._has_scale = False
+
+    def _described(self, rows: Tensor) -> Tensor:
+        images = (
+            rows.reshape(-1, *self._image_shape) if self._image_shape[0] == 1 else rows.permute(0, 3, 1, 2)
+        ).float()
+        # Exposure varies from shot to shot, and is no defect.
+        gain = self._brightness / images.flatten(1).mean(1).clamp(min=1)
+        features: Tensor = self.backbone(images * gain.reshape(-1, 1, 1, 1))
+        return features.reshape(-1, int(features.shape[2]))
+
+    def features(self, rows: Tensor) -> Tensor:
+        return (self._described(rows) - self.centre) / self.spread
+
+    def stored(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The first rows given, which are the training rows, set the features' scale."""
+        each = self.examples_per_row
+        every = -(-len(rows) * each * self.shape[0] // _MOST_STORED_VALUES)
+        owners, rows = torch.arange(len(rows))[::every], rows[::every]
+        stored = torch.empty(len(rows), each, self.shape[0], device=rows.device)
+        step = max(1, _BATCH_PATCHES // self.examples_per_row)
+        with progress("describing patches") as report:
+            for start in range(0, len(rows), step):
+                stored[start : start + step] = self.features(rows[start : start + step]).reshape(-1, *stored.shape[1:])
+                report(min(1, (start + step) / len(rows)), f"{start:,} of {len(rows):,} images")
+        stored = stored.flatten(0, 1)
+        if not self._has_scale:
+            self._has_scale, self.centre, self.spread = True, stored.mean(0), stored.std(0).clamp(min=1e-4)
+            stored.sub_(self.centre).div_(self.spread)
+        return stored, owners.repeat_interleave(each)
+
+    def training_batch(self, stored: Tensor) -> TrainingBatch:
+        return TrainingBatch(
+            torch.add(stored, torch.randn_like(stored), alpha=_NOISE) if self.training else stored, stored
+        )
+
+    def nll(self, output: Tensor, target: Tensor) -> Tensor:
+        return self.likelihood.nll(output, target).sum(1)
+
+    def squared_errors(self, rows: Tensor, features: Tensor, output: Tensor) -> Tensor:
+        residual = output - features
+        return (residual * residual).mean(1).reshape(-1, *self.grid)

@@ -1,0 +1,1 @@
+"""Small images, as their pixels."""

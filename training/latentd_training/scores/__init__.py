@@ -1,1 +1,0 @@
-"""Anomaly scores. Each is a module that is exported into the scorer."""
