@@ -14,11 +14,12 @@ from latentd.results import Codes, Decoded, Result, Samples
 from latentd.rows import Array, Rows
 from latentd.values import label_key, listing
 from latentd_runtime.folder import ModelFiles
+from latentd_runtime.graphs import Graphs
 from latentd_runtime.inputs import describe, rows_where
 from latentd_runtime.kinds.image.codec import ImageCodec
 from latentd_runtime.kinds.table.codec import TableCodec
 from latentd_runtime.sampling import NO_LABEL, Draws, Mixture, draw, match_marginals
-from latentd_runtime.stages import Graphs, Stage, Work
+from latentd_runtime.stages import Stage, Work
 
 # Far beyond any real code, and far below where float32 overflows in the decoder.
 _LARGEST_CODE = 1e15

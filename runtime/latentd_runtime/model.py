@@ -16,11 +16,12 @@ from latentd.results import ModelInfo, Result
 from latentd.rows import Cells, Rows, Table
 from latentd_runtime.folder import ModelFiles
 from latentd_runtime.generating import Generating
+from latentd_runtime.graphs import Graphs
 from latentd_runtime.kinds.image.codec import ImageCodec
 from latentd_runtime.kinds.table.codec import TableCodec
 from latentd_runtime.schema import CategoryColumn, ImageSchema
 from latentd_runtime.scoring import Scoring
-from latentd_runtime.stages import Graphs, Work
+from latentd_runtime.stages import Work
 
 
 class Model(Blocking):

@@ -13,10 +13,11 @@ from latentd.results import Scores
 from latentd.rows import Array
 from latentd_runtime.calibration import PValues
 from latentd_runtime.folder import ModelFiles
+from latentd_runtime.graphs import Graphs
 from latentd_runtime.inputs import Tensorised
 from latentd_runtime.kinds.image.codec import ImageCodec
 from latentd_runtime.kinds.table.codec import TableCodec
-from latentd_runtime.stages import Graphs, Stage, Work
+from latentd_runtime.stages import Stage, Work
 
 _SCORES = ["score", "reconstruction_error"]
 

@@ -192,7 +192,7 @@ def test_sigterm_finishes_what_was_accepted(heavy):
 def test_a_failed_gpu_fails_the_liveness_probe(models, tmp_path):
     script = f"""
 import os
-from latentd_runtime import sessions, stages
+from latentd_runtime import graphs, sessions
 from latentd_cli.main import main
 
 def run(self, outputs, inputs, real=sessions.CpuSession.run):
@@ -200,8 +200,8 @@ def run(self, outputs, inputs, real=sessions.CpuSession.run):
         raise RuntimeError("CUDA failure 700")
     return real(self, outputs, inputs)
 
-stages.require_cuda = lambda: None
-stages.PaddedSession = lambda graph, rows, device: sessions.CpuSession(graph, rows, 1)
+graphs.require_cuda = lambda: None
+graphs.PaddedSession = lambda graph, rows, device: sessions.CpuSession(graph, rows, 1)
 sessions.CpuSession.run = run
 main()
 """
