@@ -20,8 +20,8 @@ from prometheus_client.parser import text_string_to_metric_families
 import latentd
 from latentd.rows import concatenate
 from latentd_files.blocks import ReadPlan
-from latentd_files.reading import read_blocks
-from latentd_files.sources import find_sources
+from latentd_files.scanning import all_blocks, scan
+from latentd_files.sources import FileOptions, find_sources
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("LATENTD_DATA", ROOT.parent / "shared" / "data"))
@@ -78,12 +78,11 @@ def http(url, body=None, headers=None, context=None):
         return 0, b""
 
 
-def read_rows(path, **wanted):
-    blocks = [block for source in find_sources([str(path)]) for block in read_blocks(source, ReadPlan(**wanted))]
-    for block in blocks:
-        with block.placing_errors():
-            block.raise_first_error()
-    return concatenate([block.rows for block in blocks])
+def read_rows(path, **options):
+    """`options` are those of a file, and of a plan."""
+    stated = FileOptions(**{name: options.pop(name) for name in vars(FileOptions()) if name in options})
+    blocks = all_blocks(find_sources([str(path)], options=stated), ReadPlan(**options))
+    return concatenate(list(scan(lambda block, labels: block.rows, blocks)))
 
 
 def pumps(count, seed=0):

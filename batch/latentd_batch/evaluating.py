@@ -12,8 +12,8 @@ from latentd.operations import Blocking
 from latentd.results import Scores
 from latentd.values import listing
 from latentd_files.blocks import Block, ReadPlan
-from latentd_files.labels import Distinct, labels_of
-from latentd_files.reading import read_blocks
+from latentd_files.labels import Distinct
+from latentd_files.scanning import all_blocks, scan
 from latentd_files.sources import Source
 from latentd_runtime.evaluation import Evaluation, evaluate
 from latentd_runtime.pipeline import ordered_map
@@ -27,26 +27,21 @@ def evaluate_sources(
     label_column: str | None = None,
     normal: Sequence[str] = (),
     false_alarm_rate: float | None = None,
-    decimal: str | None = None,
 ) -> Evaluation:
     info = model.info()
     column, normal = label_column or info.label_column, normal or info.normal_labels or info.labels
-    plan = ReadPlan.by(info, [column], decimal)
 
-    def scored(block: Block) -> tuple[Distinct, Scores]:
-        with block.placing_errors():
-            block.raise_first_error()
-            labels = labels_of(block, column)
-            if labels is None:
-                raise InvalidInput(
-                    "it has no labels: name a --label-column or, for images, the folder above the labels' folders"
-                )
-            if not normal:
-                raise InvalidInput(f"say with --normal which of its labels are normal: {listing(labels.texts)}")
-            return labels, model.score(block.rows, false_alarm_rate=false_alarm_rate)
+    def scored(block: Block, labels: Distinct | None) -> tuple[Distinct, Scores]:
+        if labels is None:
+            raise InvalidInput(
+                "it has no labels: name a --label-column or, for images, the folder above the labels' folders"
+            )
+        if not normal:
+            raise InvalidInput(f"say with --normal which of its labels are normal: {listing(labels.texts)}")
+        return labels, model.score(block.rows, false_alarm_rate=false_alarm_rate)
 
     parts, seen, unlabelled = [], dict[str, None](), 0
-    for labels, result in ordered_map(scored, (block for source in sources for block in read_blocks(source, plan))):
+    for labels, result in scan(scored, all_blocks(sources, ReadPlan.by(info, [column])), column, spread=ordered_map):
         known = (labels.codes >= 0) | labels.among(normal)
         parts.append((result.score[known], result.anomaly[known], ~labels.among(normal)[known]))
         seen.update(dict.fromkeys(labels.texts[:100]))

@@ -44,7 +44,7 @@ def fingerprint(source: Source) -> dict[str, Any]:
 def describe_job(task: Task, version: str, sources: Sequence[Source], shards: Sequence[Shard]) -> dict[str, Any]:
     return {
         "model": version,
-        "options": asdict(task),
+        "options": {**asdict(task), **asdict(sources[0].options)},
         "inputs": [fingerprint(source) for source in sources],
         "shards": len(shards),
     }

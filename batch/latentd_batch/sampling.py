@@ -18,9 +18,9 @@ from latentd_batch.job_folder import JobFolder
 from latentd_batch.outputs import is_folder, output_file
 from latentd_batch.plan import fingerprint
 from latentd_batch.task import Counts
-from latentd_files.blocks import ReadPlan
+from latentd_files.blocks import Block, ReadPlan
 from latentd_files.pictures import as_uint8, png, sheet
-from latentd_files.reading import read_blocks
+from latentd_files.scanning import all_blocks, scan
 from latentd_files.sources import Source
 from latentd_files.writing import TABLE_WRITERS, write_arrays, write_tables
 from latentd_runtime.pipeline import ordered_map
@@ -85,14 +85,16 @@ def _to_folder(folder: JobFolder, info: ModelInfo, parts: Iterator[Any], count: 
 
 def _first_rows(model: Blocking, info: ModelInfo, sources: Sequence[Source], most: int) -> Rows:
     parts: list[Rows] = []
-    for block in (block for source in sources for block in read_blocks(source, ReadPlan.by(info))):
-        block = block[: most - sum(map(len, parts))]
-        with block.placing_errors():
-            block.raise_first_error()
-            model.encode(block.rows)  # so that a bad row is named with its file
-            if parts and _names(block.rows) != _names(parts[0]):
-                raise InvalidInput("it is laid out differently from the file before it")
-        parts.append(block.rows)
+
+    def wanted_part(block: Block, labels: object) -> Rows:
+        model.encode(block.rows)  # so that a bad row is named with its file
+        if parts and _names(block.rows) != _names(parts[0]):
+            raise InvalidInput("it is laid out differently from the file before it")
+        return block.rows
+
+    blocks = (block[: most - sum(map(len, parts))] for block in all_blocks(sources, ReadPlan.by(info)))
+    for rows in scan(wanted_part, blocks):
+        parts.append(rows)
         if sum(map(len, parts)) >= most:
             break
     return concatenate(parts)

@@ -28,7 +28,6 @@ class Task:
     heatmaps: str | None = None
     false_alarm_rate: float | None = None
     on_bad_row: str = "fail"
-    decimal: str | None = None
 
 
 class Counts(NamedTuple):
@@ -59,7 +58,7 @@ class Worker:
         self._task = task
         self._heatmaps = heatmaps
         self._kept = [_parsed(spec) for spec in task.keep]
-        self.plan = ReadPlan.by(self.info, [column for column, _ in self._kept], task.decimal)
+        self.plan = ReadPlan.by(self.info, [column for column, _ in self._kept])
         own = list(map(name_key, self._result_columns(self._run([]))))  # an empty call checks the options
         taken = {"source", "row", "model version", *own}
         for column, name in self._kept:

@@ -8,6 +8,7 @@ import typer
 
 import latentd
 from latentd_cli.commands import batch, demo, models, report, serve, train
+from latentd_cli.options import with_file_options
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -38,4 +39,4 @@ for command in (
     report.report,
     serve.serve,
 ):
-    app.command()(command)
+    app.command()(with_file_options(command))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Literal
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-if TYPE_CHECKING:
-    from latentd_files.sources import Source
+from latentd_files.locations import locate
+from latentd_files.sources import FileOptions, Source
 
 Data = Annotated[
     list[str], Argument(metavar="DATA...", help="Files, folders, globs, s3:// URIs, or digits, mnist or fashion-mnist.")
@@ -26,13 +28,39 @@ Normal = Annotated[list[str] | None, Option(metavar="LABEL", help="A label that 
 FalseAlarmRate = Annotated[
     float | None, Option(metavar="R", help="The share of normal rows to flag, in place of the model's own.")
 ]
-Decimal = Annotated[
-    Literal["point", "comma"] | None, Option(help="The decimal mark, for a text file that doesn't show it.")
-]
+_FILE_OPTIONS = {
+    "decimal": Annotated[
+        Literal["point", "comma"] | None, Option(help="The decimal mark, for a text file that doesn't show it.")
+    ],
+    "encoding": Annotated[
+        str | None, Option(metavar="NAME", help="For text that is not UTF-8, UTF-16 or Windows-1252.")
+    ],
+    "header_row": Annotated[
+        int | None, Option(metavar="N", min=0, help="The row of column names, counted from 1; 0 for none.")
+    ],
+    "sheet": Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")],
+}
 
 
-def sources(data: Sequence[str], outputs: Sequence[str] = ()) -> list[Source]:
-    from latentd_files.locations import locate
+def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """A parameter called `files` becomes one option for each field of `FileOptions`."""
+    parameters = dict(inspect.signature(command, eval_str=True).parameters)
+    if parameters.pop("files", None) is None:
+        return command
+    for name, annotation in _FILE_OPTIONS.items():
+        parameters[name] = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+    def expanded(**options: Any) -> None:
+        files = FileOptions(**{name: options.pop(name) for name in _FILE_OPTIONS})
+        command(files=files, **options)
+
+    functools.update_wrapper(expanded, command, assigned=("__name__", "__doc__"))
+    expanded.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
+    expanded.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+    return expanded
+
+
+def sources(data: Sequence[str], files: FileOptions, outputs: Sequence[str] = ()) -> list[Source]:
     from latentd_training.named_data import find_data
 
-    return find_data(data, [locate(folder) for folder in outputs])
+    return find_data(data, [locate(folder) for folder in outputs], files)

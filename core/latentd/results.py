@@ -121,6 +121,8 @@ class ModelInfo:
     false_alarm_rate: float
     device: str
     decimal: str  # "point" or "comma" if training was told, and otherwise empty
+    time_columns: list[str]  # what puts a series' rows in order
+    group_column: str
 
 
 @dataclass(slots=True)

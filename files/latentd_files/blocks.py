@@ -29,19 +29,22 @@ class ReadPlan:
     without: Collection[str] = ()
     as_text: Collection[str] = ()
     beside: Collection[str] = ()  # read as they were typed, to be kept or used as labels
-    decimal: str | None = None  # "point" or "comma"; None to tell from the file
     usual_decimal: str | None = None  # for a file that does not tell
+    optional: Collection[str] = ()  # made rows of too, as they were typed, where the file has them
 
     @staticmethod
-    def by(model: ModelInfo, beside: Collection[str] = (), decimal: str | None = None) -> ReadPlan:
+    def by(model: ModelInfo, beside: Collection[str] = ()) -> ReadPlan:
         """The model, and no block's content, decides each column's type."""
-        return ReadPlan(
-            model.columns if model.input == "table" else None, (), model.text_columns, beside, decimal, model.decimal
-        )
+        columns = None if model.shape else model.columns
+        optional = [name for name in (*model.time_columns, model.group_column) if name]
+        return ReadPlan(columns, (), [*model.text_columns, *optional], beside, model.decimal, optional)
 
     @cached_property
     def _keys(self) -> list[set[str]]:
-        return [set(map(name_key, names or ())) for names in (self.columns, self.without, self.as_text, self.beside)]
+        return [
+            set(map(name_key, names or ()))
+            for names in ([*(self.columns or ()), *self.optional], self.without, self.as_text, self.beside)
+        ]
 
     def makes_rows_of(self, name: str) -> bool:
         key = name_key(name)

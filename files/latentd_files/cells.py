@@ -51,8 +51,8 @@ class NumberStyle:
     usual: str | None = None  # that of the model's training data, for a file that shows none
 
     @staticmethod
-    def of_text(delimiter: str, plan: ReadPlan) -> NumberStyle:
-        stated, usual = (_MARKS.get(name or "") for name in (plan.decimal, plan.usual_decimal))
+    def of_text(delimiter: str, source: Source, plan: ReadPlan) -> NumberStyle:
+        stated, usual = (_MARKS.get(name or "") for name in (source.options.decimal, plan.usual_decimal))
         return NumberStyle(delimiter, stated, stated is not None, usual)
 
     def _doubtful_marks(self, decimal: str, own: Counter[str]) -> str:

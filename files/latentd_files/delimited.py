@@ -38,7 +38,7 @@ def read(source: Source, plan: ReadPlan) -> Iterator[Block]:
         delimiter = _delimiter_of(lines[:_HEAD_ROWS])
         header, skipped = _header_of(lines, delimiter)
         text.stream.read(len("".join(lines[:skipped]).encode()))
-        style = NumberStyle.of_text(delimiter, plan)
+        style = NumberStyle.of_text(delimiter, source, plan)
         has_rows = not text.head_is_all or any(line.strip("\r\n") for line in lines[skipped:])
         first_row = 0
         for batch, errors in _Body(text, delimiter, header.names).batches() if has_rows else ():

@@ -82,7 +82,7 @@ def read_workbook(source: Source, plan: ReadPlan) -> Iterator[Block]:
     except python_calamine.CalamineError as error:
         raise InvalidInput(f"it is damaged, protected, too large, or not a workbook: {error}") from None
     # Numbers that were typed as text follow some locale. The real ones are then spelled the same way.
-    style = NumberStyle.of_text("\t", plan)
+    style = NumberStyle.of_text("\t", source, plan)
     first_columns = zip(*islice(sheet.iter_rows(), _HEAD_ROWS), strict=True)
     style.learn(pa.array([cell for cell in column if isinstance(cell, str)], pa.string()) for column in first_columns)
     style.decimal = style.decimal or "."

@@ -6,7 +6,7 @@ import fnmatch
 import logging
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
 
 from latentd.errors import InvalidInput
@@ -28,6 +28,19 @@ HEATMAP_SUFFIX = ".heatmap.png"
 
 
 @dataclass(frozen=True)
+class FileOptions:
+    """What the user says about the files. None leaves it to the file."""
+
+    decimal: str | None = None  # "point" or "comma"
+    encoding: str | None = None
+    header_row: int | None = None  # counted from 1; 0 for no header
+    sheet: str | None = None
+
+
+UNSTATED = FileOptions()
+
+
+@dataclass(frozen=True)
 class Source:
     """One data file or, for images, a run of files that are one row each."""
 
@@ -36,6 +49,7 @@ class Source:
     files: tuple[Location, ...]
     partitions: dict[str, str] = field(default_factory=dict)  # from Hive's key=value folders
     labels: tuple[str | None, ...] = ()  # the subfolder of each image
+    options: FileOptions = UNSTATED
 
     @property
     def file(self) -> Location:
@@ -58,9 +72,11 @@ def format_of(file: Location, named: bool = False) -> str | None:
     return (_FORMATS | text_formats).get(name.rpartition(".")[2])
 
 
-def find_sources(specs: Iterable[str], without: Sequence[Location] = ()) -> list[Source]:
+def find_sources(
+    specs: Iterable[str], without: Sequence[Location] = (), options: FileOptions = UNSTATED
+) -> list[Source]:
     """`without` are a job's own output folders, which may lie among its inputs."""
-    return [source for spec in specs for source in _sources_of(spec, without)]
+    return [replace(source, options=options) for spec in specs for source in _sources_of(spec, without)]
 
 
 def _sources_of(spec: str, without: Sequence[Location]) -> list[Source]:

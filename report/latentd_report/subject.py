@@ -14,8 +14,8 @@ from latentd.results import Codes
 from latentd.rows import Array, Cells, Column, Images, Rows, Table, take
 from latentd.values import label_key, listing
 from latentd_files.blocks import Block, ReadPlan
-from latentd_files.labels import Distinct, distinct, labels_of
-from latentd_files.reading import read_blocks
+from latentd_files.labels import Distinct, distinct
+from latentd_files.scanning import all_blocks, scan
 from latentd_files.sources import Source
 from latentd_runtime.model import Model
 from latentd_runtime.pipeline import ordered_map
@@ -90,26 +90,21 @@ def gather(
     sources: Sequence[Source],
     label_column: str | None = None,
     normal: Sequence[str] = (),
-    decimal: str | None = None,
 ) -> Subject:
     info = model.info()
     column, normal_labels = label_column or info.label_column, normal or info.normal_labels or info.labels
-    plan, generator = ReadPlan.by(info, [column], decimal), np.random.default_rng(0)
+    plan, generator = ReadPlan.by(info, [column]), np.random.default_rng(0)
     # A backbone takes long over each image.
     most = min(_MOST_ITEMS, max(16, _MOST_ITEM_VALUES // model.row_values)) if "decode" in info.operations else 128
 
-    def scored(block: Block) -> _Scored:
-        with block.placing_errors():
-            block.raise_first_error()
-            tensor = model.codec.read(block.rows).checked()
-            result = model.score(tensor if info.input == "image" else block.rows)
-            return _Scored(
-                block, tensor, result.score, result.anomaly, labels_of(block, column, required=bool(label_column))
-            )
+    def scored(block: Block, labels: Distinct | None) -> _Scored:
+        tensor = model.codec.read(block.rows).checked()
+        result = model.score(tensor if isinstance(block.rows, Images) else block.rows)  # files are decoded once
+        return _Scored(block, tensor, result.score, result.anomaly, labels)
 
     per_row, worst = [], list[Item]()
     keys, tensor, texts = np.empty(0), model.codec.read(Images([])).tensor, np.empty(0, object)
-    for part in ordered_map(scored, (block for source in sources for block in read_blocks(source, plan))):
+    for part in scan(scored, all_blocks(sources, plan), column, bool(label_column), ordered_map):
         labels = part.labels or Distinct([], [], np.full(len(part.scores), -1))
         own_texts = np.array([*labels.texts, None], object)[labels.codes]
         per_row.append(

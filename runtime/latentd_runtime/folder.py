@@ -56,8 +56,10 @@ def read_folder(path: str | os.PathLike[str]) -> ModelFiles:
     text = _read_inside(folder, MANIFEST)
     try:
         written_as = msgspec.json.decode(text, type=_Header).format
-        if written_as != FORMAT:
-            raise Unsupported(f"{folder} has model format {written_as}, and this latentd reads {FORMAT}: upgrade it")
+        if not 1 <= written_as <= FORMAT:
+            raise Unsupported(
+                f"{folder} has model format {written_as}, and this latentd reads up to {FORMAT}: upgrade it"
+            )
         manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InvalidInput(f"not a valid model description: {error}", source=str(folder / MANIFEST)) from None

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from latentd_runtime.schema import Schema, Size
 
-FORMAT = 1
+FORMAT = 2
 
 GraphFile: TypeAlias = Literal["scorer.onnx", "explainer.onnx", "encoder.onnx", "decoder.onnx"]
 

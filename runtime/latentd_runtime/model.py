@@ -108,4 +108,6 @@ class Model(Blocking):
             false_alarm_rate=manifest.calibration.false_alarm_rate,
             device=self.device,
             decimal=manifest.settings.get("decimal") or "",
+            time_columns=[],
+            group_column="",
         )

@@ -11,9 +11,9 @@ import numpy as np
 from latentd.errors import InvalidInput
 from latentd.rows import Array
 from latentd.values import listing
-from latentd_files.blocks import ReadPlan
-from latentd_files.labels import labels_of
-from latentd_files.reading import read_blocks
+from latentd_files.blocks import Block, ReadPlan
+from latentd_files.labels import Distinct
+from latentd_files.scanning import all_blocks, scan
 from latentd_files.sources import Source
 from latentd_runtime.calibration import fit_calibration
 from latentd_runtime.folder import ModelFiles
@@ -25,21 +25,19 @@ _CHUNK_VALUES = 2**22
 _HOT_SHARE = 0.98
 
 
-def normal_tensors(model: Model, sources: Sequence[Source], decimal: str | None = None) -> Iterator[Array]:
+def normal_tensors(model: Model, sources: Sequence[Source]) -> Iterator[Array]:
     """The sources' rows as the graphs take them. Where they have labels, only those that the model knows as normal."""
     labels, found = model.manifest.labels, False
-    plan = ReadPlan.by(model.info(), [labels.column], decimal)
-    for source in sources:
-        for block in read_blocks(source, plan):
-            with block.placing_errors():
-                block.raise_first_error()
-                tensor = model.codec.read(block.rows).checked()
-                given = labels_of(block, labels.column, required=False) if labels.normal else None
-            if given is not None:
-                tensor = tensor[given.among(labels.normal)]
-            if len(tensor):
-                found = True
-                yield tensor
+
+    def normal_part(block: Block, given: Distinct | None) -> Array:
+        tensor = model.codec.read(block.rows).checked()
+        return tensor[given.among(labels.normal)] if given and labels.normal else tensor
+
+    blocks = all_blocks(sources, ReadPlan.by(model.info(), [labels.column]))
+    for tensor in scan(normal_part, blocks, labels.column if labels.normal else None, labels_required=False):
+        if len(tensor):
+            found = True
+            yield tensor
     if not found:
         raise InvalidInput(
             f"no row has a normal label ({listing(labels.normal)})" if labels.normal else "the data has no rows"

@@ -14,13 +14,13 @@ import numpy as np
 from latentd.errors import InvalidInput, Unavailable, needs_extra
 from latentd.rows import Array
 from latentd_files.locations import locate
-from latentd_files.sources import Source, find_sources
+from latentd_files.sources import UNSTATED, FileOptions, Source, find_sources
 from latentd_files.stores import Location
 
 _DOWNLOADED = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
 
 
-def find_data(specs: Iterable[str], without: Sequence[Location] = ()) -> list[Source]:
+def find_data(specs: Iterable[str], without: Sequence[Location] = (), options: FileOptions = UNSTATED) -> list[Source]:
     """Like `find_sources`, with names too. A file or folder of the same name wins."""
     sources = []
     for spec in specs:
@@ -28,7 +28,7 @@ def find_data(specs: Iterable[str], without: Sequence[Location] = ()) -> list[So
             with needs_extra("cpu,train"):
                 sources += [replace(source, name=spec) for source in find_sources([str(_cached(spec))])]
         else:
-            sources += find_sources([spec], without)
+            sources += find_sources([spec], without, options)
     if not sources:
         raise InvalidInput("no data was given")
     return sources

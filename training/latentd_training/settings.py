@@ -36,6 +36,9 @@ class Settings(msgspec.Struct, kw_only=True):
     missing: list[str] = []
     weight_column: str | None = None
     decimal: Literal["point", "comma"] | None = None
+    encoding: str | None = None
+    header_row: Annotated[int, Meta(ge=0)] | None = None
+    sheet: str | None = None
     arch: Literal["auto", "mlp", "conv", "features"] = "auto"
     backbone: str | None = None
     image_size: tuple[Side, Side] | None = None

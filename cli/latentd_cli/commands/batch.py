@@ -14,7 +14,6 @@ from latentd.errors import InvalidInput
 from latentd_cli.options import (
     AnyModel,
     Data,
-    Decimal,
     Device,
     FalseAlarmRate,
     Json,
@@ -23,6 +22,7 @@ from latentd_cli.options import (
     Overwrite,
     sources,
 )
+from latentd_files.sources import UNSTATED, FileOptions, Source
 
 if TYPE_CHECKING:
     from latentd_batch.task import Task
@@ -51,7 +51,7 @@ def score(
     on_bad_row: Annotated[
         Literal["fail", "mark"], Option(help="Stop at a row that can't be read, or give it an error.")
     ] = "fail",
-    decimal: Decimal = None,
+    files: FileOptions = UNSTATED,
     shard: Shard = None,
     engine: Engine = "local",
     overwrite: Overwrite = False,
@@ -61,8 +61,8 @@ def score(
     """Score each row, and flag the anomalies."""
     from latentd_batch.task import Task
 
-    task = Task("score", tuple(keep or ()), explain, heatmaps, false_alarm_rate, on_bad_row, decimal)
-    _run(model, data, out, task, device, engine, shard, overwrite, pushgateway)
+    task = Task("score", tuple(keep or ()), explain, heatmaps, false_alarm_rate, on_bad_row)
+    _run(model, sources(data, files, [out]), out, task, device, engine, shard, overwrite, pushgateway)
 
 
 def encode(
@@ -70,7 +70,7 @@ def encode(
     data: Data,
     out: Out,
     keep: Keep = None,
-    decimal: Decimal = None,
+    files: FileOptions = UNSTATED,
     shard: Shard = None,
     engine: Engine = "local",
     overwrite: Overwrite = False,
@@ -80,22 +80,13 @@ def encode(
     """Write each row's code."""
     from latentd_batch.task import Task
 
-    _run(
-        model,
-        data,
-        out,
-        Task("encode", tuple(keep or ()), decimal=decimal),
-        device,
-        engine,
-        shard,
-        overwrite,
-        pushgateway,
-    )
+    task = Task("encode", tuple(keep or ()))
+    _run(model, sources(data, files, [out]), out, task, device, engine, shard, overwrite, pushgateway)
 
 
 def _run(
     model: str,
-    data: list[str],
+    data: list[Source],
     out: str,
     task: Task,
     device: str,
@@ -108,7 +99,7 @@ def _run(
     from latentd_cli.summaries import describe_outcome
 
     execution = Execution(device, engine, _share(shard), overwrite, pushgateway)
-    outcome = Job(model, sources(data, [out]), out, task, execution).run()
+    outcome = Job(model, data, out, task, execution).run()
     print(describe_outcome(outcome, task.operation, out))
 
 
@@ -129,6 +120,7 @@ def sample(
     label: Annotated[str | None, Option("--label", metavar="LABEL", help="Draw this class.")] = None,
     like: Annotated[str | None, Option(metavar="DATA", help="Draw variations of these rows, in turn.")] = None,
     prior: Annotated[Literal["fitted", "normal"], Option(help="Where codes are drawn from.")] = "fitted",
+    files: FileOptions = UNSTATED,
     overwrite: Overwrite = False,
     device: Device = "auto",
 ) -> None:
@@ -137,7 +129,7 @@ def sample(
     from latentd_batch.sampling import Drawing, write_samples
 
     drawing = Drawing(count, secrets.randbits(32) if seed is None else seed, label, prior)
-    write_samples(open_model(model, device), drawing, sources([like]) if like else [], out, overwrite)
+    write_samples(open_model(model, device), drawing, sources([like], files) if like else [], out, overwrite)
     print(f"Wrote {count:,} samples to {out}, with seed {drawing.seed}.")
 
 
@@ -148,7 +140,7 @@ def evaluate(
     normal: Normal = None,
     false_alarm_rate: FalseAlarmRate = None,
     json: Json = False,
-    decimal: Decimal = None,
+    files: FileOptions = UNSTATED,
     device: Device = "auto",
 ) -> None:
     """Measure detection on labelled data."""
@@ -157,6 +149,6 @@ def evaluate(
     from latentd_cli.summaries import describe_evaluation
 
     figures = evaluate_sources(
-        open_model(model, device), sources(data), label_column, normal or (), false_alarm_rate, decimal
+        open_model(model, device), sources(data, files), label_column, normal or (), false_alarm_rate
     )
     print(json_module.dumps(asdict(figures), indent=2) if json else describe_evaluation(figures))

@@ -12,7 +12,6 @@ from latentd.errors import InvalidInput, needs_extra
 from latentd_cli.options import (
     AnyModel,
     Data,
-    Decimal,
     Device,
     FalseAlarmRate,
     Json,
@@ -21,6 +20,7 @@ from latentd_cli.options import (
     Overwrite,
     sources,
 )
+from latentd_files.sources import UNSTATED, FileOptions
 
 
 def calibrate(
@@ -29,7 +29,7 @@ def calibrate(
     out: NewModel,
     false_alarm_rate: FalseAlarmRate = None,
     overwrite: Overwrite = False,
-    decimal: Decimal = None,
+    files: FileOptions = UNSTATED,
     device: Device = "auto",
 ) -> None:
     """Set the threshold anew, from normal rows that the model was not trained on."""
@@ -40,11 +40,11 @@ def calibrate(
     check_destination(out, overwrite)
     rate = None if false_alarm_rate is None else check_rate(false_alarm_rate)
     loaded = latentd.load(model, device=device)
-    files = recalibrated(loaded, normal_tensors(loaded, sources(data), decimal), rate)
-    write_folder(out, files, read_history(model), overwrite)
+    written = recalibrated(loaded, normal_tensors(loaded, sources(data, files)), rate)
+    write_folder(out, written, read_history(model), overwrite)
     print(
-        f"Wrote {out}, version {files.version}.\nBefore: {describe_calibration(loaded.manifest)}\nNow:  "
-        f"  {describe_calibration(files.manifest)}"
+        f"Wrote {out}, version {written.version}.\nBefore: {describe_calibration(loaded.manifest)}\nNow:  "
+        f"  {describe_calibration(written.manifest)}"
     )
 
 
@@ -56,7 +56,7 @@ def export(
         list[str] | None, Option("--data", metavar="DATA", help="For int8: normal rows that were not trained on.")
     ] = None,
     overwrite: Overwrite = False,
-    decimal: Decimal = None,
+    files: FileOptions = UNSTATED,
 ) -> None:
     """Write a copy to ship, without the training history."""
     from latentd_runtime.folder import check_destination, write_folder
@@ -66,14 +66,14 @@ def export(
     if (precision == "int8") != bool(data):
         raise InvalidInput("--precision int8 and --data, with normal rows that were not trained on, go together")
     loaded = latentd.load(model, device="cpu")
-    files = loaded.files
+    written = loaded.files
     if data:
         with needs_extra("cpu,train"):
             from latentd_export.quantisation import quantised
 
-        files = quantised(loaded, normal_tensors(loaded, sources(data), decimal))
-    write_folder(out, files, {}, overwrite)
-    print(f"Wrote {out}, version {files.version}, in {files.manifest.precision}.")
+        written = quantised(loaded, normal_tensors(loaded, sources(data, files)))
+    write_folder(out, written, {}, overwrite)
+    print(f"Wrote {out}, version {written.version}, in {written.manifest.precision}.")
 
 
 def inspect(model: AnyModel, json: Json = False) -> None:

@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Option
 
 import latentd
-from latentd_cli.options import Data, Decimal, Device, LabelColumn, ModelFolder, Normal, sources
+from latentd_cli.options import Data, Device, LabelColumn, ModelFolder, Normal, sources
+from latentd_files.sources import UNSTATED, FileOptions
 
 
 def report(
@@ -16,7 +17,7 @@ def report(
     out: Annotated[str, Option("--out", metavar="FILE.html", help="The page to write.")],
     label_column: LabelColumn = None,
     normal: Normal = None,
-    decimal: Decimal = None,
+    files: FileOptions = UNSTATED,
     device: Device = "auto",
 ) -> None:
     """Write one HTML page that shows what a model has learned."""
@@ -25,10 +26,8 @@ def report(
     from latentd_report.subject import gather
     from latentd_runtime.folder import read_history
 
-    inputs = sources(data)
+    inputs = sources(data, files)
     location, _ = output_file(out, ["html"], inputs)
-    subject = gather(
-        latentd.load(model, device=device), read_history(model), inputs, label_column, normal or (), decimal
-    )
+    subject = gather(latentd.load(model, device=device), read_history(model), inputs, label_column, normal or ())
     location.write_bytes(render(subject).encode())
     print(f"Wrote {out}.")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Annotated, Literal
 
 from typer import Option
 
-from latentd_cli.options import Data, Decimal, Device, LabelColumn, NewModel, Normal, Overwrite
+from latentd_cli.options import Data, Device, LabelColumn, NewModel, Normal, Overwrite
+from latentd_files.sources import UNSTATED, FileOptions
 
 Columns = list[str] | None
 
@@ -31,7 +33,7 @@ def train(
         list[str] | None, Option(metavar="VALUE", help="A value that means missing. Repeatable.")
     ] = None,
     weight_column: Annotated[str | None, Option(metavar="COLUMN", help="How much each row counts.")] = None,
-    decimal: Decimal = None,
+    files: FileOptions = UNSTATED,
     arch: Annotated[
         Literal["auto", "mlp", "conv", "features"] | None, Option(help="The network. [default: auto]")
     ] = None,
@@ -63,7 +65,8 @@ def train(
     device: Device = "auto",
 ) -> None:
     """Train a model on normal data."""
-    options = dict(locals())
+    options = {**locals(), **asdict(files)}
+    del options["files"]
     from latentd_cli.summaries import describe_training
     from latentd_training import train
 

@@ -593,6 +593,8 @@ class ModelInfo(google.protobuf.message.Message):
     FALSE_ALARM_RATE_FIELD_NUMBER: builtins.int
     DEVICE_FIELD_NUMBER: builtins.int
     DECIMAL_FIELD_NUMBER: builtins.int
+    TIME_COLUMNS_FIELD_NUMBER: builtins.int
+    GROUP_COLUMN_FIELD_NUMBER: builtins.int
     name: builtins.str
     model_version: builtins.str
     input: builtins.str
@@ -605,6 +607,8 @@ class ModelInfo(google.protobuf.message.Message):
     device: builtins.str
     decimal: builtins.str
     """"point" or "comma", if training was told which is the decimal mark of its text files."""
+    group_column: builtins.str
+    """What tells the machines of a fleet apart."""
     @property
     def operations(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
@@ -621,6 +625,10 @@ class ModelInfo(google.protobuf.message.Message):
     def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
     def normal_labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def time_columns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What puts the rows of a series in order. Rows without these are judged alone."""
+
     def __init__(
         self,
         *,
@@ -640,8 +648,10 @@ class ModelInfo(google.protobuf.message.Message):
         false_alarm_rate: builtins.float = ...,
         device: builtins.str = ...,
         decimal: builtins.str = ...,
+        time_columns: collections.abc.Iterable[builtins.str] | None = ...,
+        group_column: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "conditional", b"conditional", "decimal", b"decimal", "device", b"device", "dtype", b"dtype", "false_alarm_rate", b"false_alarm_rate", "input", b"input", "label_column", b"label_column", "labels", b"labels", "latent_size", b"latent_size", "model_version", b"model_version", "name", b"name", "normal_labels", b"normal_labels", "operations", b"operations", "shape", b"shape", "text_columns", b"text_columns"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "conditional", b"conditional", "decimal", b"decimal", "device", b"device", "dtype", b"dtype", "false_alarm_rate", b"false_alarm_rate", "group_column", b"group_column", "input", b"input", "label_column", b"label_column", "labels", b"labels", "latent_size", b"latent_size", "model_version", b"model_version", "name", b"name", "normal_labels", b"normal_labels", "operations", b"operations", "shape", b"shape", "text_columns", b"text_columns", "time_columns", b"time_columns"]) -> None: ...
 
 global___ModelInfo = ModelInfo
 

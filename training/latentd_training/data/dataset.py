@@ -15,7 +15,8 @@ from latentd.packing import pack, pack_column
 from latentd.rows import Array
 from latentd.values import listing, match_name
 from latentd_files.blocks import Block, ReadPlan
-from latentd_files.reading import read_blocks
+from latentd_files.scanning import all_blocks
+from latentd_files.sources import FileOptions
 from latentd_runtime.kinds.image.codec import ImageCodec
 from latentd_runtime.kinds.table.codec import TableCodec
 from latentd_runtime.manifest import Manifest
@@ -73,12 +74,15 @@ def _reader_of(data: Any, labels: Any, settings: Settings, earlier: Schema | Non
         return lambda: iter([block])
     if labels is not None:
         raise InvalidInput("labels= goes with rows in memory; files bring their own")
-    sources = find_data(map(os.fspath, specs))
+    sources = find_data(
+        map(os.fspath, specs),
+        options=FileOptions(settings.decimal, settings.encoding, settings.header_row, settings.sheet),
+    )
     known = [column.name for column in getattr(earlier, "columns", ()) if isinstance(column, CategoryColumn)]
     as_text = [*known, *settings.categorical]
     beside = [name for name in (settings.label_column, *settings.ignore) if name]
-    wanted = ReadPlan(None, beside, as_text, beside, settings.decimal)
-    return lambda: (block for source in sources for block in read_blocks(source, wanted))
+    wanted = ReadPlan(None, beside, as_text, beside)
+    return lambda: all_blocks(sources, wanted)
 
 
 def _table(blocks: Iterator[Block], unnamed: bool, settings: Settings, earlier: Manifest | None) -> Dataset:

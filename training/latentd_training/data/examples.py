@@ -13,7 +13,8 @@ from latentd.errors import InvalidInput
 from latentd.rows import Array, Rows, Table, concatenate, layout_of, take
 from latentd.values import label_key, listing, require_name
 from latentd_files.blocks import Block
-from latentd_files.labels import Distinct, labels_of
+from latentd_files.labels import Distinct
+from latentd_files.scanning import scan
 from latentd_runtime.kinds.table.columns import NumberCodec
 from latentd_runtime.schema import NumberColumn
 from latentd_training.settings import Settings
@@ -59,13 +60,14 @@ def collect(blocks: Iterable[Block], settings: Settings, remembered: bool, most_
     kept: list[_Chunk] = []
     first: Rows | None = None
     read = held = 0
-    for block in blocks:
-        if not len(block.rows):
-            continue
-        with block.placing_errors():
-            block.raise_first_error()
-            first = block.rows[:0] if first is None else first
-            rows, (label, wanted), weight = _aligned(block.rows, first), labels.of(block), _weights(block, settings)
+
+    def taken(block: Block, given: Distinct | None) -> tuple[Block, Rows, tuple[Array, Array], Array]:
+        nonlocal first
+        first = block.rows[:0] if first is None else first
+        return block, _aligned(block.rows, first), labels.of(given, len(block.rows)), _weights(block, settings)
+
+    filled = (block for block in blocks if len(block.rows))
+    for block, rows, (label, wanted), weight in scan(taken, filled, settings.label_column, not remembered):
         cap, chosen = min(_cap_for(rows), most_rows or MOST_ROWS), np.flatnonzero(wanted & (weight > 0))
         source, step = sources.setdefault(block.source, len(sources)), max(1, cap // _CHUNKS_IN_A_SAMPLE)
         for indexes in (chosen[start : start + step] for start in range(0, len(chosen), step)):
@@ -133,10 +135,9 @@ class _Labels:
         self._texts: list[str] = []
         self._has_blanks = self._lacks_labels = False
 
-    def of(self, block: Block) -> tuple[Array, Array]:
+    def of(self, labels: Distinct | None, count: int) -> tuple[Array, Array]:
         """Each row's label number, and whether to train on it."""
-        normal, count = self._settings.normal, len(block.rows)
-        labels = labels_of(block, self._settings.label_column, required=not self._remembered)
+        normal = self._settings.normal
         if labels is None:
             if normal and not self._remembered:
                 raise InvalidInput("--normal needs labels: name a --label-column, or put images in subfolders")
