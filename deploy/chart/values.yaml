@@ -67,7 +67,8 @@ monitoring:
   alerts: auto
   # A ConfigMap that Grafana's sidecar picks up.
   dashboard: true
-  labels: {}
+  # kube-prometheus-stack takes only the monitors and rules whose `release` is its own Helm release's name.
+  labels: {release: kube-prometheus-stack}
 
 # A claim that jobs see at /data.
 dataClaim: ""

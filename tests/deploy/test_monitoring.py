@@ -79,6 +79,38 @@ def test_each_alert_fires_and_stays_quiet(tmp_path, alert, firing, quiet):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_two_releases_in_a_namespace_keep_their_alerts_apart_and_carry_the_operators_label(tmp_path):
+    values = "model.uri=/model,monitoring.alerts=true,monitoring.serviceMonitor=true"
+    series = []
+    for release, low in (("shifted", 30), ("steady", 10)):
+        command = [program("helm"), "template", release, FILES.parent, "--namespace=plant", f"--set={values}"]
+        rendered = list(yaml.safe_load_all(subprocess.run(command, capture_output=True, check=True).stdout))
+        monitor, rules = (next(r for r in rendered if r["kind"] == k) for k in ("ServiceMonitor", "PrometheusRule"))
+        assert {found["metadata"]["labels"]["release"] for found in (monitor, rules)} == {"kube-prometheus-stack"}
+        (tmp_path / f"{release}.yaml").write_text(yaml.safe_dump(rules["spec"]))
+        # The operator names a job after the Service that has the monitor's port.
+        services = (resource for resource in rendered if resource["kind"] == "Service")
+        (job,) = (s["metadata"]["name"] for s in services if any(p["name"] == "metrics" for p in s["spec"]["ports"]))
+        labels = f'{{namespace="plant",job="{job}",model="model",'
+        series += [{"series": "latentd_" + k.replace("{", labels), "values": v} for k, v in scored(low, 1).items()]
+    alert = {
+        "exp_labels": {
+            "namespace": "plant",
+            "job": "shifted-latentd-headless",
+            "model": "model",
+            "severity": "warning",
+        },
+        "exp_annotations": {"summary": "The rows sent to model no longer look like those it was calibrated on."},
+    }
+    check = {"alertname": "LatentdDrift", "eval_time": "50m", "exp_alerts": [alert]}
+    case = {"interval": "1m", "input_series": series, "alert_rule_test": [check]}
+    (tmp_path / "test.yaml").write_text(
+        yaml.safe_dump({"rule_files": ["shifted.yaml", "steady.yaml"], "tests": [case]})
+    )
+    done = subprocess.run([program("promtool"), "test", "rules", tmp_path / "test.yaml"], capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_each_alert_has_an_entry_in_the_docs():
     assert all(name in (ROOT / "docs/monitoring.md").read_text() for name in ALERTS)
 
@@ -134,7 +166,7 @@ def test_queries_return_data_and_the_drift_rule_tells_a_shift_from_duplicates(mo
 
         panels = json.loads((FILES / "dashboard.json").read_text())["panels"]
         for expression in (target["expr"] for panel in panels for target in panel["targets"]):
-            results = query(re.sub(r"\$(namespace|model)", ".*", expression).replace("$__rate_interval", "1m"))
+            results = query(re.sub(r"\$(namespace|job|model)", ".*", expression).replace("$__rate_interval", "1m"))
             assert any(np.isfinite(float(result["value"][1])) for result in results), expression
         for rule in ALERTS.values():  # without what makes it an alarm, each must find its series
             assert query(re.sub(r'code=~?"[^"]*"|(>|==) [\d.]+$', "", rule["expr"], flags=re.MULTILINE)), rule["alert"]

@@ -22,7 +22,13 @@ kind: PrometheusRule
 metadata:
   name: {{ $name }}
   labels: {{ toJson $labels }}
-spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- /* Each release's rules see just its own series, or two releases would raise each other's alerts. */}}
+{{- $rules := .Files.Get "files/alerts.yaml" | fromYaml }}
+{{- $narrowed := printf `${1}{namespace=%q,job="%s-headless",${3}}` .Release.Namespace $name }}
+{{- range $rules.groups }}{{ range .rules }}
+{{- $_ := regexReplaceAll `(latentd[_:][\w:]+)(\{([^}]*)\})?` .expr $narrowed | set . "expr" }}
+{{- end }}{{ end }}
+spec: {{- toYaml $rules | nindent 2 }}
 {{- end }}
 {{- if $monitoring.dashboard }}
 ---
