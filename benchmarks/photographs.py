@@ -17,8 +17,8 @@ from common import CACHE, DATA, ROOT, detection, measured_command, print_hardwar
 from environments import environment
 from latentd.rows import Array
 from latentd_files.images import decode_image
+from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_runtime.model import Model
-from latentd_runtime.schema import ImageSchema
 from latentd_training.kinds.photographs.backbone import load_backbone
 from latentd_training.kinds.photographs.observation import Patches
 

@@ -12,7 +12,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from common import CACHE, DATA, ROOT, print_table
 from environments import environment
-from latentd_runtime.schema import NumberColumn
+from latentd_runtime.kinds.table.schema import NumberColumn
 from latentd_training import train
 
 

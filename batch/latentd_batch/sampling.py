@@ -22,7 +22,8 @@ from latentd_files.blocks import Block, ReadPlan
 from latentd_files.pictures import as_uint8, png, sheet
 from latentd_files.scanning import all_blocks, scan
 from latentd_files.sources import Source
-from latentd_files.writing import TABLE_WRITERS, write_arrays, write_tables
+from latentd_files.writing import write_arrays, write_tables
+from latentd_runtime.kinds.choice import kind_of
 from latentd_runtime.pipeline import ordered_map
 
 MOST_ON_A_SHEET = 4096
@@ -49,6 +50,7 @@ def write_samples(model: Blocking, drawing: Drawing, like: Sequence[Source], out
         return model.sample(min(step, drawing.count - offset), offset=offset, **options).rows
 
     parts = ordered_map(part, range(0, drawing.count, step))
+    formats = kind_of(info).sample_formats
     if is_folder(out):
         plan = {
             "model": info.model_version,
@@ -56,9 +58,8 @@ def write_samples(model: Blocking, drawing: Drawing, like: Sequence[Source], out
             "inputs": list(map(fingerprint, like)),
             "shards": 1,
         }
-        _to_folder(JobFolder(out, plan), info, parts, drawing.count, overwrite)
+        _to_folder(JobFolder(out, plan), formats[0], info, parts, drawing.count, overwrite)
         return
-    formats = {"image": ["png", "npy"], "array": [*TABLE_WRITERS, "npy"], "table": [*TABLE_WRITERS, "npy"]}[info.input]
     location, extension = output_file(out, formats, like)
     if extension == "png" and drawing.count > MOST_ON_A_SHEET:
         raise InvalidInput(f"a sheet holds up to {MOST_ON_A_SHEET} images; for more, write a folder or a .npy file")
@@ -71,15 +72,17 @@ def write_samples(model: Blocking, drawing: Drawing, like: Sequence[Source], out
             write_tables(file, extension, (_as_table(rows, info) for rows in parts))
 
 
-def _to_folder(folder: JobFolder, info: ModelInfo, parts: Iterator[Any], count: int, overwrite: bool) -> None:
+def _to_folder(
+    folder: JobFolder, extension: str, info: ModelInfo, parts: Iterator[Any], count: int, overwrite: bool
+) -> None:
     folder.claim(overwrite)
-    if info.input == "image":
+    if extension == "png":
         images = (image for part in parts for image in as_uint8(part))
         for index, image in enumerate(images):
             folder.file("sample", f"{index:06}", "png").write_bytes(png(Image.fromarray(image)))
     else:
         folder.write_part(folder.part(0, 0), (_as_table(rows, info) for rows in parts))
-    folder.record(0, parts=int(info.input != "image"), counts=Counts(count))
+    folder.record(0, parts=int(extension != "png"), counts=Counts(count))
     folder.complete()
 
 

@@ -10,16 +10,12 @@ import msgspec
 from latentd.values import listing
 from latentd_runtime.calibration import PValues
 from latentd_runtime.folder import ModelFiles
-from latentd_runtime.kinds.table.descriptions import describe_column
 from latentd_runtime.manifest import Manifest
-from latentd_runtime.schema import ImageSchema
 
 if TYPE_CHECKING:
     from latentd_batch.jobs import Outcome
     from latentd_runtime.evaluation import Evaluation
     from latentd_runtime.model import Model
-
-_MOST_COLUMNS = 60
 
 
 def _aligned(rows: Iterable[Sequence[object]]) -> str:
@@ -35,18 +31,8 @@ def describe_fields(fields: Mapping[str, Any]) -> str:
 
 
 def describe_input(manifest: Manifest) -> str:
-    schema = manifest.schema
-    if isinstance(schema, ImageSchema):
-        return (
-            f"Input: {schema.height}x{schema.width} "
-            f"{'grey' if schema.channels == 1 else 'colour'} images, as {schema.dtype}"
-        )
-    # Of very many columns, those that need a look are the ones that are not plain numbers.
-    columns = [(column.name, describe_column(column)) for column in schema.columns]
-    if len(columns) > _MOST_COLUMNS:
-        special = [entry for entry in columns if not entry[1].startswith("number") or ";" in entry[1]][:_MOST_COLUMNS]
-        columns = [*special, (f"{len(columns) - len(special)} others", "see latentd inspect --json")]
-    return "Columns:\n" + _aligned([*columns, *((name, f"left out: {why}") for name, why in schema.left_out.items())])
+    heading, entries = manifest.schema.summary()
+    return f"{heading}\n{_aligned(entries)}".rstrip()
 
 
 def describe_calibration(manifest: Manifest) -> str:

@@ -18,7 +18,7 @@ from latentd.errors import (
     Unsupported,
     needs_extra,
 )
-from latentd.results import Cause, Codes, ModelInfo, Samples, Scores
+from latentd.results import Cause, Codes, Incident, ModelInfo, Samples, Scores
 
 if TYPE_CHECKING:
     from latentd.client import AsyncClient, Client
@@ -32,6 +32,7 @@ __all__ = [
     "Codes",
     "DeadlineExceeded",
     "Error",
+    "Incident",
     "InvalidInput",
     "MissingExtra",
     "ModelChanged",

@@ -72,6 +72,10 @@ class DeadlineExceeded(Error):
     """The call's timeout passed."""
 
 
+class RowsNotIndependent(Error):
+    """A client merged or cut calls whose rows are a series. It sends them again whole, so no user sees this."""
+
+
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Turn a failed import into the command that installs it."""

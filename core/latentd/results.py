@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from datetime import datetime
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -24,6 +25,29 @@ class Cause(NamedTuple):
     expected: float | str | None
 
 
+class Incident(NamedTuple):
+    """A stretch of a series that is worth one alert. Its group and start identify it from call to call."""
+
+    group: str | None
+    start: datetime | float  # a number where the time column holds plain numbers
+    end: datetime | float  # so far, while it is open
+    open: bool
+    rows: int
+    p_value: float
+    causes: list[Cause]
+
+    def as_json(self) -> dict[str, Any]:
+        times = {
+            name: moment.isoformat() for name in ("start", "end") if isinstance(moment := getattr(self, name), datetime)
+        }
+        return {**self._asdict(), **times, "causes": [cause._asdict() for cause in self.causes]}
+
+
+def latest_reports(incidents: Iterable[Incident]) -> list[Incident]:
+    """Each incident once, as it was last reported."""
+    return list({(incident.group, incident.start): incident for incident in incidents}.values())
+
+
 @dataclass(slots=True)
 class Scores:
     """One entry per row. Where `error` is set, the numbers are NaN."""
@@ -36,6 +60,10 @@ class Scores:
     causes: list[list[Cause]] | None = None
     heatmap: Array | None = None
     error: list[str | None] | None = None
+    # For a series, and of the call as a whole:
+    state: bytes | None = None
+    incidents: list[Incident] | None = None  # those that were open during any of these rows
+    newest_first: bool = False  # the rows came in that order, and were judged from the last to the first
 
     def __len__(self) -> int:
         return len(self.score)
@@ -147,3 +175,7 @@ def _join(values: list[Any]) -> Any:
     if isinstance(first, dict):
         return {name: np.concatenate([value[name] for value in values]) for name in first}
     return list(chain.from_iterable(values)) if isinstance(first, list) else first
+
+
+def text_array(cells: Sequence[str | None]) -> Array:
+    return np.array([cell or "" for cell in cells], object)

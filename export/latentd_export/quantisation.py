@@ -16,9 +16,9 @@ from latentd.errors import InvalidInput, Unsupported
 from latentd.rows import Array
 from latentd_runtime.calibration import PValues
 from latentd_runtime.folder import ModelFiles
+from latentd_runtime.graph_names import SCORER
 from latentd_runtime.model import Model
-from latentd_runtime.recalibration import calibrated_on, raw_scores
-from latentd_runtime.schema import ImageSchema
+from latentd_runtime.recalibration import calibrated_on, scores_of
 
 log = logging.getLogger("latentd")
 
@@ -33,10 +33,8 @@ _LEAST_WEIGHTS = 2**15  # a smaller layer would gain less than converting costs
 def quantised(model: Model, tensors: Iterable[Array]) -> ModelFiles:
     """`tensors` are normal rows that the model was not trained on."""
     manifest = model.manifest
-    if not isinstance(manifest.schema, ImageSchema):
-        raise Unsupported(
-            "int8 is for models of images: a table's network is too small to gain, and its rare values would be clipped"
-        )
+    if model.kind.int8_refusal:
+        raise Unsupported(model.kind.int8_refusal)
     if manifest.precision != "fp32":
         raise InvalidInput("the model is already int8")
     rows = _bounded(tensors)
@@ -45,14 +43,14 @@ def quantised(model: Model, tensors: Iterable[Array]) -> ModelFiles:
     sample = rows[:: max(1, len(rows) // max(8, _RANGE_VALUES // rows[0].size))]
     graphs = {
         **model.files.graphs,
-        "scorer.onnx": _quantised_graph(model.files.graphs["scorer.onnx"], sample, manifest.batch_rows),
+        SCORER: _quantised_graph(model.files.graphs[SCORER], sample, manifest.batch_rows),
     }
     small = Model(
         replace(model.files, manifest=msgspec.structs.replace(manifest, precision="int8"), graphs=graphs), device="cpu"
     )
-    scores = raw_scores(small, [rows])
+    scores = scores_of(small, [rows])
     files = calibrated_on(small, *scores)
-    exact = raw_scores(model, [rows])
+    exact = scores_of(model, [rows])
     _check_drift(exact[0], calibrated_on(model, *exact), scores[0], files)
     return files
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from latentd.errors import InvalidInput
 from latentd.results import Codes
-from latentd.rows import Array, Cells, Column, Images, Rows, Table, take
+from latentd.rows import Array, Cells, Images, Rows, take
 from latentd.values import label_key, listing
 from latentd_files.blocks import Block, ReadPlan
 from latentd_files.labels import Distinct, distinct
@@ -19,7 +19,6 @@ from latentd_files.scanning import all_blocks, scan
 from latentd_files.sources import Source
 from latentd_runtime.model import Model
 from latentd_runtime.pipeline import ordered_map
-from latentd_runtime.schema import UNSEEN, ColumnSchema, ImageSchema, NumberColumn
 
 _MOST_ITEMS = 2000
 _MOST_ITEM_VALUES = 2**26
@@ -49,31 +48,15 @@ class Subject:
     worst: list[Item]
 
     @property
-    def is_image(self) -> bool:
-        return isinstance(self.model.manifest.schema, ImageSchema)
-
-    @property
     def can_draw(self) -> bool:
         return "decode" in self.model.manifest.operations
 
     def rows(self, indexes: Array | slice) -> Rows:
-        """Rows that the model reads as this very part of `tensor`."""
-        schema, tensor = self.model.manifest.schema, self.tensor[indexes]
-        if isinstance(schema, ImageSchema):
-            return tensor
-        columns = zip(schema.columns, tensor.T, strict=True)
-        return Table({column.name: _cells(column, values) for column, values in columns}, len(tensor))
+        return self.model.kind.rows_of(self.tensor[indexes])
 
     @cached_property
     def codes(self) -> Codes:
         return self.model.encode(self.rows(slice(None)))
-
-
-def _cells(column: ColumnSchema, values: Array) -> Column:
-    if isinstance(column, NumberColumn):
-        return values
-    codes = np.where(values == UNSEEN, len(column.categories), np.nan_to_num(values, nan=-1))
-    return Cells([*column.categories, "(unseen)"], codes.astype(np.intp))
 
 
 class _Scored(NamedTuple):
@@ -95,7 +78,9 @@ def gather(
     column, normal_labels = label_column or info.label_column, normal or info.normal_labels or info.labels
     plan, generator = ReadPlan.by(info, [column]), np.random.default_rng(0)
     # A backbone takes long over each image.
-    most = min(_MOST_ITEMS, max(16, _MOST_ITEM_VALUES // model.row_values)) if "decode" in info.operations else 128
+    most = (
+        min(_MOST_ITEMS, max(16, _MOST_ITEM_VALUES // model.sizes.row_values)) if "decode" in info.operations else 128
+    )
 
     def scored(block: Block, labels: Distinct | None) -> _Scored:
         tensor = model.codec.read(block.rows).checked()

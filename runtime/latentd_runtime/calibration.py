@@ -20,6 +20,8 @@ def fit_calibration(scores: Array, false_alarm_rate: float, hottest: Array | Non
     count = len(scores)
     if count < FEWEST_ROWS:
         raise InvalidInput(f"calibration needs at least {FEWEST_ROWS} normal rows, got {count}")
+    if not np.isfinite(scores).all():
+        raise InvalidInput("the model gives normal rows scores that are not finite")
     ordered = np.sort(scores.astype(np.float64))
     # Ranks are dense at the top, where the alarms are, and even below.
     half = _MOST_QUANTILES // 2

@@ -7,17 +7,19 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import get_args
 
 import msgspec
 
 from latentd.errors import InvalidInput, ModelNotFound, Unsupported
 from latentd_files.locations import locate
 from latentd_files.stores import Disk, Location
-from latentd_runtime.manifest import FORMAT, GraphFile, Manifest
+from latentd_runtime.graph_names import SCORER, GraphFile
+from latentd_runtime.manifest import FORMAT, Manifest
 
 MANIFEST = "model.json"
 HISTORY = "history"
-_OWN_NAMES = {MANIFEST, HISTORY, "scorer.onnx", "explainer.onnx", "encoder.onnx", "decoder.onnx", ".DS_Store"}
+_OWN_NAMES = {MANIFEST, HISTORY, *get_args(GraphFile), ".DS_Store"}
 
 
 class _Header(msgspec.Struct):
@@ -104,7 +106,7 @@ def check_destination(path: str | os.PathLike[str], overwrite: bool) -> None:
 
 def _is_ours(manifest: Location) -> bool:
     try:
-        return "scorer.onnx" in msgspec.json.decode(manifest.read_bytes(), type=_Header).files
+        return SCORER in msgspec.json.decode(manifest.read_bytes(), type=_Header).files
     except msgspec.DecodeError:
         return False
 

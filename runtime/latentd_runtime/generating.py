@@ -14,11 +14,11 @@ from latentd.results import Codes, Decoded, Result, Samples
 from latentd.rows import Array, Rows
 from latentd.values import label_key, listing
 from latentd_runtime.folder import ModelFiles
+from latentd_runtime.graph_names import CODES, CONDITIONAL_CODES, DECODED, DECODER, ENCODER
 from latentd_runtime.graphs import Graphs
 from latentd_runtime.inputs import describe, rows_where
-from latentd_runtime.kinds.image.codec import ImageCodec
-from latentd_runtime.kinds.table.codec import TableCodec
-from latentd_runtime.sampling import NO_LABEL, Draws, Mixture, draw, match_marginals
+from latentd_runtime.kinds.base import Kind
+from latentd_runtime.sampling import NO_LABEL, Draws, Mixture, draw
 from latentd_runtime.stages import Stage, Work
 
 # Far beyond any real code, and far below where float32 overflows in the decoder.
@@ -26,16 +26,14 @@ _LARGEST_CODE = 1e15
 
 
 class Generating:
-    def __init__(self, files: ModelFiles, graphs: Graphs, codec: TableCodec | ImageCodec) -> None:
-        self._codec = codec
+    def __init__(self, files: ModelFiles, graphs: Graphs, kind: Kind) -> None:
+        self._kind, self._codec = kind, kind.codec
         self._version = files.version
         self._manifest = files.manifest
         self._conditional = files.manifest.labels.conditional
         self._classes = {label_key(label): index for index, label in enumerate(files.manifest.labels.classes)}
-        # A conditional encoder also tells which label it used, having guessed any that was not given.
-        outputs = ["mean", "log_variance", "used_label"] if self._conditional else ["mean", "log_variance"]
-        self._encoder = Stage("encode", graphs, "encoder.onnx", outputs)
-        self._decoder = Stage("decode", graphs, "decoder.onnx", ["decoded"])
+        self._encoder = Stage("encode", graphs, ENCODER, CONDITIONAL_CODES if self._conditional else CODES)
+        self._decoder = Stage("decode", graphs, DECODER, DECODED)
 
     @cached_property
     def _mixture(self) -> Mixture:
@@ -110,14 +108,14 @@ class Generating:
 
     def _sampling(self, latent: Array, labels: Array, draws: Draws, seed: int) -> Work:
         def finish(outputs: Sequence[Array]) -> Samples:
-            rows = self._codec.write(match_marginals(outputs[0], self._manifest), rounded=True)
+            rows = self._kind.write_samples(outputs[0])
             return Samples(rows, latent, seed, self._version)
 
         return Work(self._decoder, self._decoder_inputs(latent, [labels], draws.noise), finish)
 
     def _condition(self, call: Call[Any], count: int) -> Array:
         if call.labels and not self._conditional:
-            raise Unsupported(f"{call.method} takes a label only if the model was trained with --conditional")
+            raise Unsupported(f"{call.operation.name} takes a label only if the model was trained with --conditional")
         return self._label_indexes(call, count)
 
     def _label_indexes(self, call: Call[Any], count: int) -> Array:

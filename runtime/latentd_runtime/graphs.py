@@ -7,7 +7,7 @@ import threading
 from latentd.errors import InvalidInput, Unsupported
 from latentd_runtime.cores import usable_cores
 from latentd_runtime.folder import ModelFiles
-from latentd_runtime.manifest import GraphFile
+from latentd_runtime.graph_names import GraphFile
 from latentd_runtime.sessions import CpuSession, PaddedSession, require_cuda
 
 

@@ -1,13 +1,32 @@
-"""What the table and image codecs share."""
+"""What the kinds' schemas and codecs share."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, Protocol
 
 import numpy as np
+from msgspec import Meta
 
 from latentd.errors import InvalidInput
+from latentd.results import UserRows
 from latentd.rows import Array, Rows, Table
+
+Size = Annotated[int, Meta(gt=0)]
+
+
+class Summary(NamedTuple):
+    """A schema in words."""
+
+    heading: str
+    entries: list[tuple[str, str]]
+
+
+class Codec(Protocol):
+    """Users' rows to the tensor that the graphs take, and back."""
+
+    def read(self, rows: Rows, mark_bad_rows: bool = False) -> Tensorised: ...
+
+    def write(self, tensor: Array) -> UserRows: ...
 
 
 class Tensorised(NamedTuple):

@@ -6,11 +6,14 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from latentd_runtime.schema import Schema, Size
+from latentd_runtime.graph_names import GraphFile
+from latentd_runtime.inputs import Size
+from latentd_runtime.kinds.image.schema import ImageSchema
+from latentd_runtime.kinds.table.schema import TableSchema
 
 FORMAT = 2
 
-GraphFile: TypeAlias = Literal["scorer.onnx", "explainer.onnx", "encoder.onnx", "decoder.onnx"]
+Schema: TypeAlias = TableSchema | ImageSchema
 
 
 class Calibration(Struct):

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+import copy
 from typing import Any
 
-import numpy as np
-
 from latentd import operations
-from latentd.calls import Call
-from latentd.errors import ModelChanged, Unsupported
+from latentd.calls import Call, Sizes
+from latentd.errors import ModelChanged, RowsNotIndependent, Unsupported
 from latentd.operations import Blocking
 from latentd.results import ModelInfo, Result
-from latentd.rows import Cells, Rows, Table
 from latentd_runtime.folder import ModelFiles
 from latentd_runtime.generating import Generating
 from latentd_runtime.graphs import Graphs
-from latentd_runtime.kinds.image.codec import ImageCodec
-from latentd_runtime.kinds.table.codec import TableCodec
-from latentd_runtime.schema import CategoryColumn, ImageSchema
-from latentd_runtime.scoring import Scoring
+from latentd_runtime.kinds.choice import kind_of
 from latentd_runtime.stages import Work
 
 
@@ -32,19 +25,21 @@ class Model(Blocking):
         self.name = files.name
         self.version = files.version
         self.manifest = files.manifest
-        schema = self.manifest.schema
         self.graphs = Graphs(files, device, threads)
         self.device = self.graphs.device
-        self.codec = ImageCodec(schema) if isinstance(schema, ImageSchema) else TableCodec(schema)
-        self.row_values = math.prod(schema.shape) if isinstance(schema, ImageSchema) else len(schema.columns)
-        self.takes_table = not isinstance(schema, ImageSchema) and schema.shape is None
-        self._scoring = Scoring(files, self.graphs, self.codec)
-        generating = Generating(files, self.graphs, self.codec)
-        self._preparers: dict[str, Callable[[Call[Any]], Work]] = {
-            name: self._scoring.prepare if name == "score" else getattr(generating, name)
-            for name in ("score", "encode", "decode", "reconstruct", "interpolate", "sample")
-            if name in self.manifest.operations
+        self.kind = kind_of(self.manifest.schema)(files, self.graphs)
+        self.codec = self.kind.codec
+        self.sizes = Sizes(self.kind.row_values, self.manifest.latent_size, self.kind.effort_per_value)
+        generating = Generating(files, self.graphs, self.kind)
+        preparers = {
+            operations.SCORE: self.kind.score,
+            operations.ENCODE: generating.encode,
+            operations.DECODE: generating.decode,
+            operations.RECONSTRUCT: generating.reconstruct,
+            operations.INTERPOLATE: generating.interpolate,
+            operations.SAMPLE: generating.sample,
         }
+        self._preparers = {key: prepare for key, prepare in preparers.items() if key.name in self.manifest.operations}
 
     def __repr__(self) -> str:
         return f"<latentd model {self.name!r}, version {self.version}, on {self.graphs.choice}>"
@@ -52,23 +47,29 @@ class Model(Blocking):
     @property
     def threshold(self) -> float:
         """The score from which rows are flagged, at the model's own false-alarm rate."""
-        return self._scoring.p_values.threshold(self.manifest.calibration.false_alarm_rate)
+        return self.kind.p_values.threshold(self.manifest.calibration.false_alarm_rate)
 
     def require_version(self, version: str | None) -> None:
         if version and version != self.version:
             raise ModelChanged(f"{self.name} is now version {self.version}, not {version:.40}")
 
     def prepare(self, call: Call[Any]) -> Work:
-        prepare = self._preparers.get(call.method)
+        prepare = self._preparers.get(call.operation)
         if prepare is None:
             raise Unsupported(
-                f"{self.name} can't {call.method}: it models a backbone's features, not pixels, so it can't "
+                f"{self.name} can't {call.operation.name}: it models a backbone's features, not pixels, so it can't "
                 "draw pictures. Train with --arch conv for that"
             )
+        if call.regrouped and self.kind.is_sequential(call):
+            raise RowsNotIndependent("these rows are a series, so send each call whole")
         return prepare(call)
 
+    def merge_key(self, call: Call[Any]) -> object:
+        """Equal for calls that may be prepared as one; None for a call that must stay by itself."""
+        return None if self.kind.is_sequential(call) else call.merge_key()
+
     def answer(self, call: Call[Any]) -> Result:
-        if call.method == "get_model":
+        if call.operation is operations.GET_MODEL:
             return self._describe()
         step: Work | Result = self.prepare(call)
         while isinstance(step, Work):
@@ -77,29 +78,17 @@ class Model(Blocking):
 
     def example_calls(self, count: int) -> list[Call[Any]]:
         """A call of `count` blank rows for each stage, to check and warm the model with."""
-        schema = self.manifest.schema
-        rows: Rows
-        if isinstance(schema, ImageSchema):
-            rows = np.zeros((count, *schema.shape), schema.dtype)
-            detailed = operations.score(rows, heatmap=True)
-        else:
-            rows = Table({column.name: Cells([None] * count) for column in schema.columns}, count)
-            detailed = operations.score(rows, explain=1)
-        calls: list[Call[Any]] = [operations.score(rows), detailed, operations.encode(rows), operations.sample(count)]
-        return [call for call in calls if call.method in self._preparers]
+        calls = self.kind.example_calls(count)
+        calls += [operations.encode(calls[0].rows), operations.sample(count)]
+        return [call for call in calls if call.operation in self._preparers]
 
     def _describe(self) -> ModelInfo:
-        manifest, schema = self.manifest, self.manifest.schema
-        columns = [] if isinstance(schema, ImageSchema) else schema.columns
+        manifest = self.manifest
         return ModelInfo(
             name=self.name,
             model_version=self.version,
             operations=list(manifest.operations),
-            input="image" if isinstance(schema, ImageSchema) else "table" if self.takes_table else "array",
-            shape=list(schema.shape or []),
-            dtype=schema.dtype if isinstance(schema, ImageSchema) else "float64",
-            columns=[column.name for column in columns],
-            text_columns=[column.name for column in columns if isinstance(column, CategoryColumn)],
+            **copy.deepcopy(self.kind.facts._asdict()),
             latent_size=manifest.latent_size,
             labels=list(manifest.labels.classes),
             conditional=manifest.labels.conditional,
@@ -108,6 +97,4 @@ class Model(Blocking):
             false_alarm_rate=manifest.calibration.false_alarm_rate,
             device=self.device,
             decimal=manifest.settings.get("decimal") or "",
-            time_columns=[],
-            group_column="",
         )

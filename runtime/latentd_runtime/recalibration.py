@@ -17,12 +17,13 @@ from latentd_files.scanning import all_blocks, scan
 from latentd_files.sources import Source
 from latentd_runtime.calibration import fit_calibration
 from latentd_runtime.folder import ModelFiles
+from latentd_runtime.graph_names import SCORER
+from latentd_runtime.kinds.base import RunScorer
+from latentd_runtime.kinds.choice import kind_of
+from latentd_runtime.manifest import Schema
 from latentd_runtime.model import Model
-from latentd_runtime.schema import ImageSchema
 
 _CHUNK_VALUES = 2**22
-# Not the maximum: one stray pixel is hot in most normal images, and beside it no defect would show.
-_HOT_SHARE = 0.98
 
 
 def normal_tensors(model: Model, sources: Sequence[Source]) -> Iterator[Array]:
@@ -44,27 +45,26 @@ def normal_tensors(model: Model, sources: Sequence[Source]) -> Iterator[Array]:
         )
 
 
-def raw_scores(model: Model, tensors: Iterable[Array]) -> tuple[Array, Array | None]:
-    """Each row's score and, for images, the heat that its hottest places pass."""
-    has_heat = isinstance(model.manifest.schema, ImageSchema)
-    session, step = model.graphs.session("scorer.onnx"), max(1, _CHUNK_VALUES // model.row_values)
-    scores, hottest = [], []
+def raw_scores(schema: Schema, run: RunScorer, tensors: Iterable[Array]) -> tuple[Array, Array | None]:
+    """What `fit_calibration` takes."""
+    parts = []
     for tensor in tensors:
-        for start in range(0, len(tensor), step):
-            outputs = session.run(["score", "heatmap"] if has_heat else ["score"], [tensor[start : start + step]])
-            scores.append(outputs[0])
-            hottest += [np.quantile(heat, _HOT_SHARE, axis=(1, 2)) for heat in outputs[1:]]
-    return np.concatenate(scores), np.concatenate(hottest) if has_heat else None
+        step = max(1, _CHUNK_VALUES // tensor[0].size)
+        parts += [kind_of(schema).calibration_scores(run, tensor[at : at + step]) for at in range(0, len(tensor), step)]
+    scores, hottest = zip(*parts, strict=True)
+    return np.concatenate(scores), None if hottest[0] is None else np.concatenate(hottest)
+
+
+def scores_of(model: Model, tensors: Iterable[Array]) -> tuple[Array, Array | None]:
+    return raw_scores(model.manifest.schema, model.graphs.session(SCORER).run, tensors)
 
 
 def recalibrated(model: Model, tensors: Iterable[Array], false_alarm_rate: float | None = None) -> ModelFiles:
-    return calibrated_on(model, *raw_scores(model, tensors), false_alarm_rate)
+    return calibrated_on(model, *scores_of(model, tensors), false_alarm_rate)
 
 
 def calibrated_on(
     model: Model, scores: Array, hottest: Array | None, false_alarm_rate: float | None = None
 ) -> ModelFiles:
-    if not np.isfinite(scores).all():
-        raise InvalidInput("the model gives normal rows scores that are not finite")
     calibration = fit_calibration(scores, false_alarm_rate or model.manifest.calibration.false_alarm_rate, hottest)
     return replace(model.files, manifest=msgspec.structs.replace(model.manifest, calibration=calibration))

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latentd.rows import Array
-from latentd_runtime.manifest import Component, Manifest
-from latentd_runtime.schema import NumberColumn, TableSchema
+from latentd_runtime.manifest import Component
 
 NO_LABEL = -1
 
@@ -60,18 +59,3 @@ class Mixture:
             rows = slice(start, start + 256)
             latent[rows] += np.einsum("nij,nj->ni", self._factors[chosen[rows]], normal[rows])
         return latent
-
-
-def match_marginals(tensor: Array, manifest: Manifest) -> Array:
-    """Give each sampled number column the data's own distribution, keeping the order of its values."""
-    if not isinstance(manifest.schema, TableSchema):
-        return tensor
-    matched = tensor.copy()
-    for index, column in enumerate(manifest.schema.columns):
-        if isinstance(column, NumberColumn) and (marginal := manifest.marginals.get(column.name)):
-            values = np.interp(tensor[:, index], marginal.drawn, marginal.real)
-            kept = np.isnan(tensor[:, index])
-            for special in column.specials:
-                kept |= tensor[:, index] == special
-            matched[:, index] = np.where(kept, tensor[:, index], values)
-    return matched

@@ -10,8 +10,8 @@ import numpy as np
 from latentd.results import Result
 from latentd.rows import Array
 from latentd_runtime.calibration import PValues
+from latentd_runtime.graph_names import GraphFile
 from latentd_runtime.graphs import Graphs
-from latentd_runtime.manifest import GraphFile
 
 
 @dataclass(eq=False)

@@ -12,7 +12,8 @@ from selenium.webdriver.chrome.service import Service
 import latentd
 from latentd_batch.evaluating import evaluate_sources
 from latentd_files.sources import find_sources
-from latentd_report.figures import columns, detection, images
+from latentd_report.figures import detection
+from latentd_report.kinds import image, table
 from latentd_report.page import render
 from latentd_report.subject import gather
 from latentd_runtime.folder import read_history
@@ -107,7 +108,7 @@ def test_original_rows_are_shown_as_they_are(tmp_path):
     random = np.random.default_rng(0)
     model = train({"flag": random.integers(0, 2, 50), "cost": random.normal(1e5, 1e4, 50)}, epochs=1)
     (tmp_path / "rows.csv").write_text("flag,cost\n2,123456\n")
-    assert columns.row_section(subject_of(model, tmp_path)).grids[0].rows[0] == ["original", "(unseen)", "123456"]
+    assert table.row_section(subject_of(model, tmp_path)).grids[0].rows[0] == ["original", "(unseen)", "123456"]
 
 
 def test_a_file_without_a_header_may_have_gaps_that_training_had_not(array_model, tmp_path):
@@ -125,11 +126,11 @@ def test_a_file_without_a_header_may_have_gaps_that_training_had_not(array_model
 @pytest.mark.filterwarnings("error:overflow")
 def test_arrays_of_any_pixel_type_get_heat_maps(convert, tmp_path):
     np.save(tmp_path / "rows.npy", convert(np.random.default_rng(0).integers(0, 256, (20, 8, 8), np.uint8)))
-    assert len(detection.worst_section(subject_of(train(tmp_path, epochs=1), tmp_path)).pictures) == 12
+    assert len(image.worst_section(subject_of(train(tmp_path, epochs=1), tmp_path)).pictures) == 12
 
 
 def test_arithmetic_names_no_label_for_items_without_one(tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (20, 8, 8), np.uint8)
     np.savez(tmp_path / "rows.npz", X=pixels, y=[np.nan, 1] * 10)
     subject = subject_of(train(tmp_path, normal=["", 1], epochs=1), tmp_path)
-    assert "dark items" in images.path_section(subject).pictures[-1].caption
+    assert "dark items" in image.path_section(subject).pictures[-1].caption

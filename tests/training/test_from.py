@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import latentd
-from latentd_runtime.schema import CategoryColumn
+from latentd_runtime.kinds.table.schema import CategoryColumn
 from latentd_training import train
 from latentd_training.data import dataset
 from latentd_training.settings import resolve_settings

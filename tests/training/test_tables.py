@@ -7,7 +7,7 @@ from latentd_batch.evaluating import evaluate_sources
 from latentd_files.blocks import ReadPlan
 from latentd_files.reading import read_blocks
 from latentd_files.sources import find_sources
-from latentd_runtime.schema import CategoryColumn
+from latentd_runtime.kinds.table.schema import CategoryColumn
 from latentd_training import train
 from latentd_training.data import examples
 from latentd_training.data.dataset import load_dataset

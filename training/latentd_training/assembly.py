@@ -13,10 +13,11 @@ from latentd import operations
 from latentd.rows import Array
 from latentd_runtime.calibration import fit_calibration
 from latentd_runtime.folder import ModelFiles
+from latentd_runtime.kinds.image.schema import ImageSchema
+from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn, TableSchema
 from latentd_runtime.manifest import Component, Labels, Manifest
 from latentd_runtime.model import Model
 from latentd_runtime.recalibration import recalibrated
-from latentd_runtime.schema import UNSEEN, CategoryColumn, ImageSchema, TableSchema
 from latentd_training.data.dataset import Dataset
 from latentd_training.data.splits import Split
 from latentd_training.graphs import export_graphs

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from latentd.rows import Array
 from latentd_export.graphs import export_graph
-from latentd_runtime.manifest import GraphFile
+from latentd_runtime.graph_names import GraphFile
 from latentd_training.kinds.table.score import WithUnknowns
 from latentd_training.scores import Score, run
 

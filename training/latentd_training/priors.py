@@ -9,8 +9,8 @@ from sklearn.mixture import BayesianGaussianMixture
 from threadpoolctl import threadpool_limits
 
 from latentd.rows import Array
+from latentd_runtime.kinds.table.schema import NumberColumn, TableSchema
 from latentd_runtime.manifest import Component, Manifest, Marginal
-from latentd_runtime.schema import NumberColumn, TableSchema
 
 ROWS_PER_COMPONENT = 100
 _FEWEST_ROWS = 3  # a component of fewer would give those rows away

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from latentd.errors import InvalidInput
-from latentd_runtime.schema import ImageSchema, TableSchema
+from latentd_runtime.kinds.image.schema import ImageSchema
+from latentd_runtime.kinds.table.schema import TableSchema
 from latentd_training.data.dataset import Dataset
 from latentd_training.kinds.photographs.observation import Patches
 from latentd_training.kinds.pixels.observation import Pixels

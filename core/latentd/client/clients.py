@@ -11,17 +11,15 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, Self, cast
 
-from latentd.calls import NO_ROWS, Call
+from latentd.calls import Call
 from latentd.client.channels import Pem, open_channel
 from latentd.client.connection import Connection
 from latentd.client.dispatcher import Dispatcher
 from latentd.client.pending import Pending
 from latentd.client.stream import Target
 from latentd.errors import Error, InvalidInput
-from latentd.operations import Awaited, Blocking
+from latentd.operations import Awaited, Blocking, models
 from latentd.results import ModelInfo, ModelList, Result
-
-_LIST_MODELS: Call[ModelList] = Call("list_models", NO_ROWS, 0)
 
 
 class _Remote:
@@ -104,7 +102,7 @@ class Client(_Remote, Blocking):
 
     def models(self) -> list[ModelInfo]:
         """Every model that the server has."""
-        return cast(ModelList, self.answer(_LIST_MODELS)).models
+        return cast(ModelList, self.answer(models())).models
 
     def close(self) -> None:
         self._close()
@@ -145,7 +143,7 @@ class AsyncClient(_Remote, Awaited):
 
     async def models(self) -> list[ModelInfo]:
         """Every model that the server has."""
-        return cast(ModelList, await self.answer(_LIST_MODELS)).models
+        return cast(ModelList, await self.answer(models())).models
 
     async def close(self) -> None:
         self._close()

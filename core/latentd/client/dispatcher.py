@@ -41,7 +41,7 @@ class Dispatcher:
     def submit(self, pending: Pending) -> None:
         call = pending.call
         if call.count > 1 and call.splittable:
-            weight = 0 if call.method == "sample" else size_in_bytes(call.rows)
+            weight = size_in_bytes(call.rows) if call.operation.row_wise else 0
             rows = min(PART_ROWS, max(1, call.count * PART_BYTES // max(weight, 1)))
             if call.count > rows:
                 PartedCall(pending, rows, self.enqueue).start()

@@ -10,9 +10,9 @@ from typing import Any
 
 from latentd.calls import Call
 from latentd.client.pending import Pending
+from latentd.operations import LIST_MODELS
 from latentd.rows import concatenate
 from latentd.wire import latent_service_pb2 as pb
-from latentd.wire.requests import write_request
 
 
 @dataclass(slots=True)
@@ -26,11 +26,15 @@ class Group:
         if len(self.members) == 1:
             return first
         rows = concatenate([member.call.rows for member in self.members])
-        return Call(first.method, rows, len(rows), first.options, first.labels)
+        return Call(first.operation, rows, len(rows), first.options, first.labels)
 
     def write(self, item: pb.Item, model: str, version: str) -> None:
         call = self.merged_call()
-        write_request(getattr(item, call.method), call, model, version)
+        request = getattr(item, call.operation.name)
+        request.SetInParent()
+        if call.operation is not LIST_MODELS:
+            request.model, request.version = model, version
+        call.operation.write_request(request, call)
         item.calls = len(self.members)
         deadline = max([member.deadline for member in self.members])
         if deadline < math.inf:

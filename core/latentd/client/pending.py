@@ -68,7 +68,7 @@ class PartedCall:
 
     def _outcome_with(self, start: int, outcome: Any) -> Result | Error | None:
         if isinstance(outcome, InvalidInput):
-            moved = outcome if self.whole.call.method == "sample" else outcome.moved(start)
+            moved = outcome.moved(start) if self.whole.call.operation.row_wise else outcome
             self._refused, self._next = min(self._refused or (start, moved), (start, moved)), self.whole.call.count
         elif isinstance(outcome, Error):
             return outcome

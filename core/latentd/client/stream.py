@@ -17,7 +17,6 @@ from latentd.client.pending import Pending
 from latentd.errors import Error, InvalidInput, Overloaded
 from latentd.wire import MAX_MESSAGE_BYTES, SERVICE
 from latentd.wire import latent_service_pb2 as pb
-from latentd.wire.responses import read_response
 from latentd.wire.status import read_failure
 
 # A stream stays with one replica, so it is renewed now and then to find the new ones.
@@ -149,7 +148,7 @@ class Stream:
             return
         call = group.members[0].call
         try:
-            result = read_response(getattr(answer, call.method), call)
+            result = call.operation.read_response(getattr(answer, call.operation.name), call)
         except Error as error:
             self._dispatcher.fail(group.members, Error(f"the server's answer can't be read: {error}"))
         else:

@@ -130,6 +130,8 @@ class ScoreRequest(google.protobuf.message.Message):
     HEATMAP_FIELD_NUMBER: builtins.int
     MARK_BAD_ROWS_FIELD_NUMBER: builtins.int
     FALSE_ALARM_RATE_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    REGROUPED_FIELD_NUMBER: builtins.int
     model: builtins.str
     version: builtins.str
     raw: builtins.bool
@@ -139,6 +141,12 @@ class ScoreRequest(google.protobuf.message.Message):
     mark_bad_rows: builtins.bool
     """Give a row that can't be read an `error`, and score the others."""
     false_alarm_rate: builtins.float
+    state: builtins.bytes
+    """The `state` of the answer before, for a series to go on from. Without it, a series starts here."""
+    regrouped: builtins.bool
+    """For a client that merged or cut calls to make this one. If the rows turn out to be a series, the call
+    fails with ABORTED, and the client must send each call whole.
+    """
     @property
     def rows(self) -> global___Rows: ...
     def __init__(
@@ -152,9 +160,11 @@ class ScoreRequest(google.protobuf.message.Message):
         heatmap: builtins.bool = ...,
         mark_bad_rows: builtins.bool = ...,
         false_alarm_rate: builtins.float | None = ...,
+        state: builtins.bytes = ...,
+        regrouped: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_false_alarm_rate", b"_false_alarm_rate", "false_alarm_rate", b"false_alarm_rate", "rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_false_alarm_rate", b"_false_alarm_rate", "explain", b"explain", "false_alarm_rate", b"false_alarm_rate", "heatmap", b"heatmap", "mark_bad_rows", b"mark_bad_rows", "model", b"model", "raw", b"raw", "rows", b"rows", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_false_alarm_rate", b"_false_alarm_rate", "explain", b"explain", "false_alarm_rate", b"false_alarm_rate", "heatmap", b"heatmap", "mark_bad_rows", b"mark_bad_rows", "model", b"model", "raw", b"raw", "regrouped", b"regrouped", "rows", b"rows", "state", b"state", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_false_alarm_rate", b"_false_alarm_rate"]) -> typing.Literal["false_alarm_rate"] | None: ...
 
 global___ScoreRequest = ScoreRequest
@@ -202,8 +212,49 @@ class Causes(google.protobuf.message.Message):
 global___Causes = Causes
 
 @typing.final
+class Incident(google.protobuf.message.Message):
+    """A stretch of a series that is worth one alert. Its group and start identify it from call to call."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: builtins.int
+    START_FIELD_NUMBER: builtins.int
+    END_FIELD_NUMBER: builtins.int
+    OPEN_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    P_VALUE_FIELD_NUMBER: builtins.int
+    CAUSES_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    open: builtins.bool
+    rows: builtins.int
+    p_value: builtins.float
+    @property
+    def start(self) -> google.protobuf.struct_pb2.Value:
+        """ISO 8601 text, or a number where the time column holds plain numbers."""
+
+    @property
+    def end(self) -> google.protobuf.struct_pb2.Value: ...
+    @property
+    def causes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Cause]: ...
+    def __init__(
+        self,
+        *,
+        group: builtins.str = ...,
+        start: google.protobuf.struct_pb2.Value | None = ...,
+        end: google.protobuf.struct_pb2.Value | None = ...,
+        open: builtins.bool = ...,
+        rows: builtins.int = ...,
+        p_value: builtins.float = ...,
+        causes: collections.abc.Iterable[global___Cause] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["end", b"end", "start", b"start"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["causes", b"causes", "end", b"end", "group", b"group", "open", b"open", "p_value", b"p_value", "rows", b"rows", "start", b"start"]) -> None: ...
+
+global___Incident = Incident
+
+@typing.final
 class ScoreResponse(google.protobuf.message.Message):
-    """One entry per row in each list. The last three are filled when they were asked for."""
+    """One entry per row in each list up to `error`. Causes, heat maps and errors come when they were asked for."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -216,7 +267,14 @@ class ScoreResponse(google.protobuf.message.Message):
     HEATMAP_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
     PACKED_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    INCIDENTS_FIELD_NUMBER: builtins.int
+    NEWEST_FIRST_FIELD_NUMBER: builtins.int
     model_version: builtins.str
+    state: builtins.bytes
+    """Set for a series. Send it with the next call."""
+    newest_first: builtins.bool
+    """The rows came newest first, and were judged from the last to the first."""
     @property
     def score(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     @property
@@ -237,6 +295,10 @@ class ScoreResponse(google.protobuf.message.Message):
     def packed(self) -> global___PackedScores:
         """With `raw`, this stands in for the fields from `score` to `causes`."""
 
+    @property
+    def incidents(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Incident]:
+        """Those that were open during any of these rows."""
+
     def __init__(
         self,
         *,
@@ -249,9 +311,13 @@ class ScoreResponse(google.protobuf.message.Message):
         heatmap: global___Tensor | None = ...,
         error: collections.abc.Iterable[builtins.str] | None = ...,
         packed: global___PackedScores | None = ...,
+        state: builtins.bytes | None = ...,
+        incidents: collections.abc.Iterable[global___Incident] | None = ...,
+        newest_first: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["heatmap", b"heatmap", "packed", b"packed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["anomaly", b"anomaly", "causes", b"causes", "error", b"error", "heatmap", b"heatmap", "model_version", b"model_version", "p_value", b"p_value", "packed", b"packed", "reconstruction_error", b"reconstruction_error", "score", b"score"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_state", b"_state", "heatmap", b"heatmap", "packed", b"packed", "state", b"state"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_state", b"_state", "anomaly", b"anomaly", "causes", b"causes", "error", b"error", "heatmap", b"heatmap", "incidents", b"incidents", "model_version", b"model_version", "newest_first", b"newest_first", "p_value", b"p_value", "packed", b"packed", "reconstruction_error", b"reconstruction_error", "score", b"score", "state", b"state"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_state", b"_state"]) -> typing.Literal["state"] | None: ...
 
 global___ScoreResponse = ScoreResponse
 
@@ -758,7 +824,9 @@ class Item(google.protobuf.message.Message):
     timeout: builtins.float
     """In seconds from arrival; 0 for none."""
     calls: builtins.int
-    """How many calls the client merged into this one, for the server's metrics."""
+    """How many calls the client merged into this one, for the server's metrics. Rows that were merged
+    without `regrouped` are judged one by one, never as a series.
+    """
     @property
     def score(self) -> global___ScoreRequest: ...
     @property

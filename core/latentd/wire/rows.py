@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from google.protobuf.struct_pb2 import Value
 
 from latentd.errors import InvalidInput
 from latentd.packing import from_records
 from latentd.results import UserRows
 from latentd.rows import ABSENT, Array, Cells, Column, Images, Rows, Table
 from latentd.values import EXACT_INTEGERS, text_of
-from latentd.wire import latent_service_pb2 as pb
+
+if TYPE_CHECKING:  # a model in this process does without protobuf
+    from google.protobuf.struct_pb2 import Value
+
+    from latentd.wire import latent_service_pb2 as pb
 
 _NAMES = ("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
 DTYPES = {name: np.dtype(name).newbyteorder("<") for name in (*_NAMES, "float16", "float32", "float64")}
@@ -124,7 +128,7 @@ def read_rows(message: pb.Rows) -> Rows:
     return Table.checked(columns)
 
 
-def read_value(message: Value) -> object:
+def read_value(message: Value) -> Any:
     kind = message.WhichOneof("kind")
     if kind in ("struct_value", "list_value"):
         return "[nested]"

@@ -1,19 +1,12 @@
-"""Scores, the threshold, and the worst items."""
+"""Scores and the threshold."""
 
 from __future__ import annotations
 
 import numpy as np
-from PIL import Image
 
-from latentd.rows import Images
-from latentd_files.images import decode_image
-from latentd_files.pictures import as_uint8, overlay
-from latentd_report.parts import BLUE, GREY, RED, Grid, Picture, Section, chart, new_axes, shown, still
-from latentd_report.subject import Item, Subject
+from latentd_report.parts import BLUE, GREY, RED, Picture, Section, chart, new_axes
+from latentd_report.subject import Subject
 from latentd_runtime.evaluation import counts_above, evaluate
-
-_CAUSES = 3
-_TILE_SIDE = 168
 
 
 def detection_section(subject: Subject) -> Section:
@@ -69,35 +62,3 @@ def _roc_curve(subject: Subject) -> list[Picture]:
         f"it catches {figures.recall:.1%} of anomalies, with {figures.false_alarm_rate:.1%} false alarms."
     )
     return [chart(axes, caption)]
-
-
-def worst_section(subject: Subject) -> Section:
-    if subject.is_image:
-        text = "Each item beside its heat map. Yellow is a heat that normal images rarely reach, and red is twice that."
-        return Section("Worst items", text, [_heat_tile(subject, item) for item in subject.worst])
-    rows = []
-    for item in subject.worst:
-        causes = (subject.model.score(item.rows, explain=_CAUSES).causes or [[]])[0]
-        blamed = [f"{cause.column}: {shown(cause.observed)}, expected {shown(cause.expected)}" for cause in causes]
-        rows.append([item.place + (f" ({item.label})" if item.label else ""), f"{item.score:.3g}", *blamed])
-    header = ["item", "score", *(f"cause {rank}" for rank in range(1, len(rows[0]) - 1))]
-    return Section("Worst items", "The highest scores, with the columns most to blame.", grids=[Grid(header, rows)])
-
-
-def _heat_tile(subject: Subject, item: Item) -> Picture:
-    heat = subject.model.score(item.rows, heatmap=True).heatmap
-    assert heat is not None
-    if isinstance(item.rows, Images):
-        pixels = decode_image(item.rows.files[0])
-    else:
-        pixels = as_uint8(subject.model.codec.read(item.rows).tensor[0])
-    image = Image.fromarray(pixels).convert("RGB")
-    scale = _TILE_SIDE / max(image.size)
-    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    image = image.resize(size, Image.Resampling.NEAREST if scale > 2 else Image.Resampling.BICUBIC)
-    pair = Image.new("RGB", (2 * _TILE_SIDE + 2, _TILE_SIDE), "white")
-    top = (_TILE_SIDE - image.height) // 2
-    pair.paste(image, (_TILE_SIDE - image.width, top))
-    pair.paste(overlay(np.asarray(image), heat[0]), (_TILE_SIDE + 2, top))
-    label = f" ({item.label})" if item.label and not isinstance(item.rows, Images) else ""
-    return still(pair, f"{item.score:.3g}: {item.place}{label}", "tile")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from sklearn.metrics import adjusted_mutual_info_score, silhouette_score
 from latentd.rows import Array
 from latentd_report.parts import GREY, Picture, Section, chart, new_axes, short
 from latentd_report.subject import Subject
-from latentd_runtime.schema import CategoryColumn, ImageSchema
 
 _EMBEDDED_ITEMS = 1000
 _FEWEST_ITEMS = 12
@@ -23,36 +23,22 @@ _COLOURED_LABELS = 10
 _KEPT_DIRECTIONS = 50
 
 
-def latent_section(subject: Subject) -> Section | None:
+def latent_section(subject: Subject, as_points: Callable[[Subject, Array], Array]) -> Section | None:
+    """`as_points` makes vectors of some of the subject's rows."""
     if len(subject.tensor) < _FEWEST_ITEMS:
         return None
-    codes, values = subject.codes.mean.astype(float), subject.model.row_values
+    codes, values = subject.codes.mean.astype(float), subject.model.sizes.row_values
     size = codes.shape[1]
     text = f"Each item's {values:,} values become a code of {size}: a compression ratio of {values / size:.3g} to 1."
     plane = _reduced(codes, 2) if size > 2 else np.column_stack([codes, np.zeros(len(codes))])[:, :2]
     pictures = [_scatter(subject, plane, "The codes" + (", along their two widest directions." if size > 2 else "."))]
-    for name, points in (("inputs", _inputs(subject)), ("codes", codes)):
+    for name, points in (("inputs", as_points(subject, subject.tensor[:_EMBEDDED_ITEMS])), ("codes", codes)):
         points = _reduced(points[:_EMBEDDED_ITEMS], _KEPT_DIRECTIONS)
         embedded = TSNE(
             perplexity=min(30, len(points) // 4), max_iter=500, init="random", random_state=0
         ).fit_transform(points)
         pictures.append(_scatter(subject, embedded, f"t-SNE of the {name}. {_clustering(subject, points)}"))
     return Section("Latent space", text, pictures)
-
-
-def _inputs(subject: Subject) -> Array:
-    schema, tensor = subject.model.manifest.schema, subject.tensor[:_EMBEDDED_ITEMS]
-    if isinstance(schema, ImageSchema):
-        step = max(1, max(schema.height, schema.width) // 64)
-        return tensor[:, ::step, ::step].reshape(len(tensor), -1).astype(np.float32)
-    blocks = []
-    for column, values in zip(schema.columns, tensor.T, strict=True):
-        if isinstance(column, CategoryColumn):
-            blocks.append(values[:, None] == np.arange(min(len(column.categories), _KEPT_DIRECTIONS)))
-        else:
-            standard = np.where(np.isin(values, column.specials), np.nan, (values - column.mean) / column.deviation)
-            blocks.append(np.column_stack([np.nan_to_num(standard).clip(-10, 10), np.isnan(standard)]))
-    return np.hstack(blocks).astype(float)
 
 
 def _reduced(points: Array, directions: int) -> Array:

@@ -10,7 +10,7 @@ from latentd_report.parts import BLUE, ORANGE, Picture, Section, chart, new_axes
 from latentd_report.subject import Subject
 
 
-def training_section(subject: Subject) -> Section:
+def training_section(subject: Subject, note: str = "") -> Section:
     if "curves.json" not in subject.history:
         return Section(
             "Training", "This copy of the model has no training history. The folder that training wrote has it."
@@ -36,8 +36,4 @@ def training_section(subject: Subject) -> Section:
         pictures.append(
             chart(axes, f"{checks[-1]['active_dimensions']} of the {len(nats)} latent dimensions are in use.", "third")
         )
-    if not subject.is_image and manifest.settings["score"] == "auto":
-        text += (
-            " Half of the training rows are corrupted on purpose, so their loss is above that of the validation rows."
-        )
-    return Section("Training", text, pictures)
+    return Section("Training", text + note, pictures)

@@ -15,10 +15,10 @@ import numpy as np
 
 from latentd.calls import Call
 from latentd.errors import DeadlineExceeded, Error, Overloaded, Unavailable
+from latentd.operations import GET_MODEL
 from latentd.results import ModelList, Result, Scores
 from latentd.rows import Images
 from latentd.wire.status import code_of
-from latentd_runtime.kinds.image.codec import ImageCodec
 from latentd_runtime.model import Model
 from latentd_runtime.stages import Work
 from latentd_service.engine.batcher import RunFailed
@@ -128,19 +128,20 @@ class Handler:
         model = warmed.model
         model.require_version(envelope.version)
         call = read(model) if envelope.size <= LIGHT_BYTES else await self.convert(envelope.size, read, model)
-        if call.method == "get_model":
+        if call.operation is GET_MODEL:
             return write(model, model.info())
+        if envelope.calls > 1 and not call.regrouped:  # merged by a client that gives no sign of it
+            call.options = call.options._replace(alone=True)
         if envelope.deadline <= now:
             raise DeadlineExceeded("the call had run out of time when it arrived")
         room = served.admit(model, call, envelope.size, envelope.deadline - now)
         try:
             light = _is_light(model, call)
             result = await self._run(served, warmed, call, envelope.deadline, light)
-            light = light and (call.method != "encode" or call.count <= _LIGHT_VALUES)
             answer = write(model, result) if light else await _off_loop(served, write, model, result)
         finally:
             served.release(*room)
-        served.metrics.rows[call.method] += call.count
+        served.metrics.rows[call.operation.name] += call.count
         if isinstance(result, Scores):
             served.metrics.count_scores(result)
         return answer
@@ -177,15 +178,12 @@ def _off_loop(served: Served, function: Callable[..., T], *arguments: Any) -> as
 
 
 def _is_light(model: Model, call: Call[Any]) -> bool:
-    rows, options = call.rows, call.options
+    rows = call.rows
     if isinstance(rows, Images):
         return False
-    only_draws = call.method == "decode" or (call.method == "sample" and not len(rows))
-    if only_draws and isinstance(model.codec, ImageCodec):
-        return call.count * model.row_values <= LIGHT_BYTES
-    if isinstance(rows, np.ndarray):
-        if rows.nbytes > LIGHT_BYTES:
-            return False
-        if call.method in ("score", "encode") and not (options.explain or options.heatmap or options.mark_bad_rows):
-            return call.count <= _LIGHT_VALUES
-    return max(call.count, len(rows)) * model.row_values * (16 if options.explain else 1) <= _LIGHT_VALUES
+    is_small = (
+        rows.nbytes <= LIGHT_BYTES
+        if isinstance(rows, np.ndarray)
+        else len(rows) * model.sizes.row_values <= _LIGHT_VALUES
+    )
+    return is_small and call.count * call.operation.cost(call, model.sizes).effort_per_row <= _LIGHT_VALUES

@@ -17,7 +17,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from latentd.results import Scores
 from latentd.rows import Array
 from latentd_runtime.model import Model
-from latentd_runtime.schema import UNSEEN, CategoryColumn, TableSchema
 from latentd_runtime.stages import Stage
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -83,16 +82,11 @@ class ModelMetrics:
             self._untallied, self._untallied_rows = [], 0
 
     def count_gaps(self, stage: Stage, tensor: Array) -> None:
-        schema = self.model.manifest.schema if self.model and self.model.graphs is stage.graphs else None
-        if not isinstance(schema, TableSchema) or tensor.min() > UNSEEN:  # false for NaN too
-            return
-        for counter, found in ((self.missing, np.isnan(tensor)), (self.unseen, tensor == UNSEEN)):
-            counts = found.sum(axis=0)
-            for index in np.flatnonzero(counts).tolist():
-                column = schema.columns[index]
-                has_room = column.name in counter or len(counter) < _MOST_COLUMN_SERIES
-                if has_room and (counter is self.missing or isinstance(column, CategoryColumn)):
-                    counter[column.name] += int(counts[index])
+        gaps = self.model.kind.gaps(tensor) if self.model and self.model.graphs is stage.graphs else None
+        for counter, counts in zip((self.missing, self.unseen), gaps or (), strict=False):
+            for column, count in counts.items():
+                if column in counter or len(counter) < _MOST_COLUMN_SERIES:
+                    counter[column] += count
 
     def series(self) -> Iterator[tuple[str, Mapping[str, str], Any]]:
         self.tally()

@@ -76,15 +76,15 @@ class Served:
     def admit(self, model: Model, call: Call[Any], size: int, seconds_left: float) -> tuple[int, int, int]:
         """Reserve room for a call, or refuse it at once. What it returns goes to `release`."""
         rows = max(call.count, len(call.rows))
-        width = answer_width(model, call)
-        fits = max(1, min(MOST_CALL_ROWS, MOST_CALL_VALUES // model.row_values, MOST_ANSWER_VALUES // width))
+        width = call.operation.cost(call, model.sizes).answer_width
+        fits = max(1, min(MOST_CALL_ROWS, MOST_CALL_VALUES // model.sizes.row_values, MOST_ANSWER_VALUES // width))
         if rows > fits:
-            hint = fits if len(call.rows) <= call.count or call.method != "sample" else 0
+            hint = fits if len(call.rows) <= call.count or call.operation.row_wise else 0
             problem = f"a call like this may have {fits:,} rows, and this one has {rows:,}"
             raise Overloaded(problem, fits) if hint else InvalidInput(problem)
         limit = self.metrics.pending_limit
         # A huge call runs in turns with the others, so it takes up only a share of the queue.
-        weight, weight_bytes = min(rows, limit // 5 + 1), size + 4 * rows * (width + model.row_values)
+        weight, weight_bytes = min(rows, limit // 5 + 1), size + 4 * rows * (width + model.sizes.row_values)
         if self._held_rows:
             if self._held_rows + weight > limit or self._held_bytes + weight_bytes > MOST_PENDING_BYTES:
                 raise Overloaded(f"the queue for {model.name} is full; try again shortly")
@@ -100,12 +100,3 @@ class Served:
         self.metrics.pending_rows -= rows
         self._held_rows -= weight
         self._held_bytes -= weight_bytes
-
-
-def answer_width(model: Model, call: Call[Any]) -> int:
-    """How many values one row of the answer holds, at most."""
-    if call.method == "score":
-        # A cause is a few messages, each as costly as many numbers.
-        return 4 + 32 * min(call.options.explain, model.row_values) + call.options.heatmap * model.row_values
-    latent = model.manifest.latent_size
-    return 2 * latent if call.method == "encode" else model.row_values + latent

@@ -75,13 +75,13 @@ class Exchange:
             data = self._binary[position : position + size]
             inputs.append((tensor.name, protocol.from_raw(data, tensor.datatype, tensor.shape)))
             position += size
-        return protocol.build_call(self.operation, self._parameters, inputs, model.takes_table, _image_of)
+        return protocol.build_call(self.operation, self._parameters, inputs, model, _image_of)
 
     def write(self, model: Model, result: Result) -> tuple[bytes, list[bytes]]:
         """The JSON, and the binary tensors that follow it."""
         wishes = {output.name: output.parameters or {} for output in self._request.outputs or ()}
         outputs, binary = [], []
-        for name, array in protocol.outputs_of(result, list(wishes)).items():
+        for name, array in protocol.outputs_of(self.operation, result, list(wishes)).items():
             output: dict[str, Any] = {"name": name, "datatype": protocol.datatype_of(array), "shape": array.shape}
             if wishes.get(name, {}).get("binary_data", self._parameters.get("binary_data_output")):
                 binary.append(protocol.to_raw(array))

@@ -131,7 +131,7 @@ class HttpServer:
                 len(body) if JSON_LENGTH in request.headers else min(16 * len(body), MAX_MESSAGE_BYTES // 8 + len(body))
             )
             exchange = await self._handler.convert(cost, Exchange, body, request.headers.get(JSON_LENGTH))
-        envelope = Envelope(exchange.operation, *_named(request), cost, trace=request.headers.get("traceparent"))
+        envelope = Envelope(exchange.operation.name, *_named(request), cost, trace=request.headers.get("traceparent"))
         text, binary = await self._handler.handle(envelope, exchange.read, exchange.write)
         if not binary:
             return web.Response(body=text, content_type="application/json")

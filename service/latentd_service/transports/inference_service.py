@@ -83,20 +83,22 @@ class InferenceService:
         parameters = (
             {name: _value_of(parameter) for name, parameter in request.parameters.items()} if request.parameters else {}
         )
-        operation = self._gate.counted("infer", protocol.operation_of, parameters) if parameters else "score"
+        operation = self._gate.counted("infer", protocol.operation_of, parameters) if parameters else operations.SCORE
 
         def read(model: Model) -> Call[Any]:
-            return protocol.build_call(operation, parameters, _inputs_of(request), model.takes_table)
+            return protocol.build_call(operation, parameters, _inputs_of(request), model)
 
         def write(model: Model, result: Result) -> bytes:
             response.model_name, response.model_version, response.id = model.name, model.version, request.id
-            for name, array in protocol.outputs_of(result, [output.name for output in request.outputs]).items():
+            for name, array in protocol.outputs_of(
+                operation, result, [output.name for output in request.outputs]
+            ).items():
                 response.outputs.add(name=name, datatype=protocol.datatype_of(array), shape=array.shape)
                 response.raw_output_contents.append(protocol.to_raw(array))  # tritonclient reads no other
             return bytes(outer.SerializeToString())
 
         trace = self._gate.trace_of(context)
-        envelope = Envelope(operation, request.model_name, request.model_version, size, deadline, 1, trace)
+        envelope = Envelope(operation.name, request.model_name, request.model_version, size, deadline, 1, trace)
         return await self._handler.handle(envelope, read, write)
 
 

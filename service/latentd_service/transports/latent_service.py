@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any
 
 from latentd.errors import Error, InvalidInput
+from latentd.operations import LIST_MODELS, OPERATIONS
 from latentd.results import Result
 from latentd.wire import latent_service_pb2 as pb
-from latentd.wire.requests import RPC_NAMES, read_request
-from latentd.wire.responses import write_response
 from latentd.wire.status import write_failure
 from latentd_service.engine.handler import LIGHT_BYTES, Envelope
 from latentd_service.transports.duplex import Duplex, Streams
@@ -25,10 +24,12 @@ class LatentService:
         self._gate = gate
         self._handler = gate.handler
         self.methods = {
-            name: gate.unary(
-                method, getattr(pb, f"{name}Request"), partial(self._unary, method, getattr(pb, f"{name}Response"))
+            operation.rpc: gate.unary(
+                name,
+                getattr(pb, f"{operation.rpc}Request"),
+                partial(self._unary, name, getattr(pb, f"{operation.rpc}Response")),
             )
-            for method, name in RPC_NAMES.items()
+            for name, operation in OPERATIONS.items()
         }
         self.methods["Stream"] = streams.handler(self._take, joins_answers=True)
 
@@ -64,12 +65,14 @@ class LatentService:
     async def _answer(self, envelope: Envelope, request: Any, response: Any, outer: Any) -> bytes:
         """Fill `response`, and serialise `outer`, which is that response or holds it."""
 
+        operation = OPERATIONS[envelope.method]
+
         def write(model: object, result: Result) -> bytes:
-            write_response(response, result, getattr(request, "raw", False))
+            operation.write_response(response, result, getattr(request, "raw", False))
             data: bytes = outer.SerializeToString()
             return data
 
-        if envelope.method == "list_models":
+        if operation is LIST_MODELS:
             return write(None, self._handler.list_models(envelope))
         envelope.model, envelope.version = request.model, request.version
-        return await self._handler.handle(envelope, lambda model: read_request(envelope.method, request), write)
+        return await self._handler.handle(envelope, lambda model: operation.read_request(request), write)

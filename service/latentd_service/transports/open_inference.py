@@ -14,13 +14,14 @@ import msgspec
 import numpy as np
 
 import latentd
-from latentd import operations
-from latentd.calls import Call
+from latentd.calls import Call, Operation
 from latentd.errors import InvalidInput
-from latentd.results import Codes, Decoded, ModelInfo, Result, Samples, Scores
+from latentd.operations import OPERATIONS, SCORE
+from latentd.results import ModelInfo, Result
 from latentd.rows import Array, Cells, Column, Images, Rows, Table
 from latentd.values import listing
 from latentd.wire.rows import DTYPES, array_from_bytes, shaped
+from latentd_runtime.model import Model
 from latentd_service.settings import MOST_CALL_VALUES
 
 SERVER_METADATA: dict[str, Any] = {
@@ -33,23 +34,14 @@ _NUMPY_NAMES = {name.upper().replace("FLOAT", "FP"): name for name in DTYPES}
 _DATATYPES = {DTYPES[name]: datatype for datatype, name in _NUMPY_NAMES.items()}
 _LENGTH = struct.Struct("<I")
 
-# Each operation's parameters and their types. Clients that can only send strings may do so.
-_LABEL = {"label": str | int | float | bool}
-_PARAMETERS: dict[str, dict[str, Any]] = {
-    "score": {"explain": int, "heatmap": bool, "on_bad_row": str, "false_alarm_rate": float},
-    "encode": _LABEL,
-    "decode": _LABEL,
-    "reconstruct": _LABEL,
-    "interpolate": {"steps": int, **_LABEL},
-    "sample": {"count": int, "seed": int, "offset": int, "prior": str, **_LABEL},
-}
+_OPERATIONS = {name: operation for name, operation in OPERATIONS.items() if operation.arrays}
 
 
-def operation_of(parameters: Mapping[str, Any]) -> str:
-    operation = parameters.get("operation", "score")
-    if not isinstance(operation, str) or operation not in _PARAMETERS:
-        raise InvalidInput(f"the parameter operation must be one of {listing(_PARAMETERS)}")
-    return operation
+def operation_of(parameters: Mapping[str, Any]) -> Operation:
+    name = parameters.get("operation", SCORE.name)
+    if not isinstance(name, str) or name not in _OPERATIONS:
+        raise InvalidInput(f"the parameter operation must be one of {listing(_OPERATIONS)}")
+    return _OPERATIONS[name]
 
 
 def numpy_name(datatype: str) -> str:
@@ -89,31 +81,30 @@ def datatype_of(array: Array) -> str:
 
 
 def build_call(
-    operation: str,
+    operation: Operation,
     parameters: Mapping[str, Any],
     inputs: Sequence[tuple[str, Array]],
-    takes_table: bool,
+    model: Model,
     image_of: Callable[[Any], bytes] = bytes,
 ) -> Call[Any]:
     options = {}
-    for name, kind in _PARAMETERS[operation].items():
+    for name, kind in operation.parameters.items():  # clients that can only send strings may do so
         if name in parameters:
             try:
                 options[name] = msgspec.convert(parameters[name], kind, strict=False)
             except (msgspec.ValidationError, UnicodeError) as error:
                 raise InvalidInput(f"the parameter {name} is wrong: {error}") from None
-    rows = _rows_of(inputs, takes_table and operation != "decode", image_of) if inputs else None
-    if operation == "sample":
-        return operations.sample(like=rows, **options)
-    if rows is None:
+    if inputs:
+        takes_columns = operation.rows_argument != "latent" and not model.kind.facts.shape
+        options[operation.rows_argument] = _rows_of(inputs, takes_columns, image_of)
+    elif operation.rows_argument != "like":
         raise InvalidInput("expected an input named rows, or one input for each column")
-    call: Call[Any] = getattr(operations, operation)(rows, **options)
-    return call
+    return operation.build(**options)
 
 
-def _rows_of(inputs: Sequence[tuple[str, Array]], takes_table: bool, image_of: Callable[[Any], bytes]) -> Rows:
+def _rows_of(inputs: Sequence[tuple[str, Array]], takes_columns: bool, image_of: Callable[[Any], bytes]) -> Rows:
     name, first = inputs[0]
-    is_column = takes_table and first.size == len(first)
+    is_column = takes_columns and first.size == len(first)
     if len(inputs) == 1 and name in ("rows", "latent") and not is_column:
         return Images([image_of(cell) for cell in _flat(name, first)]) if first.dtype == object else first
     columns: dict[str, Column] = {}
@@ -139,38 +130,12 @@ def _flat(name: str, array: Array) -> Array:
     return array.reshape(len(array))
 
 
-def outputs_of(result: Result, requested: Sequence[str]) -> dict[str, Array]:
-    outputs = _all_outputs(result)
+def outputs_of(operation: Operation, result: Result, requested: Sequence[str]) -> dict[str, Array]:
+    assert operation.arrays
+    outputs = operation.arrays(result)
     if not set(requested) <= set(outputs):
         raise InvalidInput(f"this call's outputs are {listing(outputs)}")
     return {name: outputs[name] for name in requested} if requested else outputs
-
-
-def _all_outputs(result: Result) -> dict[str, Array]:
-    if isinstance(result, Scores):
-        outputs = {name: getattr(result, name) for name in ("score", "p_value", "anomaly", "reconstruction_error")}
-        if result.causes is not None:
-            outputs["causes"] = _texts(
-                [msgspec.json.encode([cause._asdict() for cause in row]).decode() for row in result.causes]
-            )
-        if result.heatmap is not None:
-            outputs["heatmap"] = result.heatmap
-        if result.error is not None:
-            outputs["error"] = _texts(result.error)
-        return outputs
-    if isinstance(result, Codes):
-        return {"mean": result.mean, "log_variance": result.log_variance}
-    assert isinstance(result, Decoded | Samples)
-    rows = result.rows if isinstance(result.rows, dict) else {"rows": result.rows}
-    outputs = {name: _texts(array.tolist()) if array.dtype == object else array for name, array in rows.items()}
-    if isinstance(result, Samples):
-        outputs.setdefault("latent", result.latent)
-        outputs.setdefault("seed", np.array([result.seed], np.uint64))
-    return outputs
-
-
-def _texts(cells: Sequence[str | None]) -> Array:
-    return np.array([cell or "" for cell in cells], object)
 
 
 def model_metadata(info: ModelInfo) -> dict[str, Any]:
@@ -179,7 +144,7 @@ def model_metadata(info: ModelInfo) -> dict[str, Any]:
     def tensor(name: str, datatype: str, *shape: int) -> dict[str, Any]:
         return {"name": name, "datatype": datatype, "shape": [-1, *shape]}
 
-    if info.input == "table":
+    if not info.shape:
         inputs = [tensor(name, BYTES if name in info.text_columns else "FP64", 1) for name in info.columns]
     else:
         inputs = [tensor("rows", _DATATYPES[DTYPES[info.dtype]], *info.shape)]

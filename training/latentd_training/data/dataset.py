@@ -18,10 +18,11 @@ from latentd_files.blocks import Block, ReadPlan
 from latentd_files.scanning import all_blocks
 from latentd_files.sources import FileOptions
 from latentd_runtime.kinds.image.codec import ImageCodec
+from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_runtime.kinds.table.codec import TableCodec
-from latentd_runtime.manifest import Manifest
+from latentd_runtime.kinds.table.schema import CategoryColumn, TableSchema
+from latentd_runtime.manifest import Manifest, Schema
 from latentd_runtime.pipeline import ordered_map
-from latentd_runtime.schema import CategoryColumn, ImageSchema, Schema, TableSchema
 from latentd_training.data.examples import Examples, collect
 from latentd_training.kinds import image_schema
 from latentd_training.kinds.photographs.backbone import MOST_IMAGES, Backbone, load_backbone

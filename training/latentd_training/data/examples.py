@@ -16,7 +16,7 @@ from latentd_files.blocks import Block
 from latentd_files.labels import Distinct
 from latentd_files.scanning import scan
 from latentd_runtime.kinds.table.columns import NumberCodec
-from latentd_runtime.schema import NumberColumn
+from latentd_runtime.kinds.table.schema import NumberColumn
 from latentd_training.settings import Settings
 
 log = logging.getLogger("latentd")

@@ -13,7 +13,7 @@ from latentd.errors import InvalidInput
 from latentd.rows import Images, Rows
 from latentd_files.blocks import Block
 from latentd_files.images import upright_shape
-from latentd_runtime.schema import ImageSchema
+from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_training.settings import Settings
 
 log = logging.getLogger("latentd")

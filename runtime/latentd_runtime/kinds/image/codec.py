@@ -7,7 +7,7 @@ import numpy as np
 from latentd.errors import InvalidInput
 from latentd.rows import Array, Images, Rows
 from latentd_runtime.inputs import Tensorised, batch_shape, describe, rows_where
-from latentd_runtime.schema import ImageSchema
+from latentd_runtime.kinds.image.schema import ImageSchema
 
 
 class ImageCodec:
@@ -30,7 +30,7 @@ class ImageCodec:
             raise self._unexpected(rows)
         return self._read_array(rows, mark_bad_rows)
 
-    def write(self, tensor: Array, rounded: bool = False) -> Array:
+    def write(self, tensor: Array) -> Array:
         return tensor
 
     def _read_array(self, rows: Array, mark_bad_rows: bool) -> Tensorised:

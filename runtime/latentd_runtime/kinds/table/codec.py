@@ -13,7 +13,7 @@ from latentd.rows import Array, Column, Rows, Table
 from latentd.values import key_of, listing, require_name
 from latentd_runtime.inputs import Tensorised, batch_shape, describe, rows_where
 from latentd_runtime.kinds.table.columns import CategoryCodec, ColumnCodec, NumberCodec, cell_at, typed_text
-from latentd_runtime.schema import UNSEEN, NumberColumn, TableSchema
+from latentd_runtime.kinds.table.schema import UNSEEN, NumberColumn, TableSchema
 
 
 class TableCodec:

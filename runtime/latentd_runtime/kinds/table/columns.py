@@ -10,7 +10,7 @@ import numpy as np
 
 from latentd.rows import ABSENT, FEW_CELLS, Array, Column
 from latentd.values import EXACT_INTEGERS, TRUTH, key_of, number_of, text_of
-from latentd_runtime.schema import UNSEEN, CategoryColumn, ColumnSchema, NumberColumn
+from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn, ColumnSchema, NumberColumn
 
 # What a bad cell reads as. One check for infinity then finds every kind of bad cell.
 BAD = math.inf

@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_runtime.progress import progress
-from latentd_runtime.schema import ImageSchema
 from latentd_training.kinds.photographs.backbone import Backbone
 from latentd_training.likelihoods import ColumnGaussian
 from latentd_training.observation import Observation, TrainingBatch

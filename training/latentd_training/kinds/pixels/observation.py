@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from latentd_runtime.schema import ImageSchema
+from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_training.likelihoods import Bernoulli, SharedGaussian
 from latentd_training.networks.base import Network
 from latentd_training.observation import Observation, TrainingBatch

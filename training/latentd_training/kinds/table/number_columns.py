@@ -8,7 +8,7 @@ import numpy as np
 
 from latentd.rows import Array
 from latentd.values import EXACT_INTEGERS
-from latentd_runtime.schema import NumberColumn
+from latentd_runtime.kinds.table.schema import NumberColumn
 
 _MOST_SPECIALS = 3
 _FEWEST_ORDINARY_VALUES = 10

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from latentd.errors import InvalidInput
 from latentd.rows import Array
-from latentd_runtime.schema import NumberColumn, TableSchema
+from latentd_runtime.kinds.table.schema import NumberColumn, TableSchema
 from latentd_training.kinds.table.corruption import Corruption
 from latentd_training.kinds.table.states import GAP, States
 from latentd_training.likelihoods import Bernoulli, ColumnGaussian

@@ -15,7 +15,7 @@ from latentd.values import EXACT_INTEGERS, key_of, listing, match_name, name_key
 from latentd_files.headers import MOST_COLUMNS
 from latentd_files.labels import Distinct, distinct
 from latentd_runtime.kinds.table.columns import NumberCodec
-from latentd_runtime.schema import CategoryColumn, ColumnSchema, NumberColumn, TableSchema
+from latentd_runtime.kinds.table.schema import CategoryColumn, ColumnSchema, NumberColumn, TableSchema
 from latentd_training.kinds.table.column_roles import (
     MOST_CATEGORIES,
     reason_to_leave_out_numbers,

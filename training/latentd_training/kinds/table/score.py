@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from latentd_runtime.schema import CategoryColumn, ColumnSchema, TableSchema
+from latentd_runtime.kinds.table.schema import CategoryColumn, ColumnSchema, TableSchema
 from latentd_training.kinds.table.centres import local_whitening, make_centres
 from latentd_training.kinds.table.observation import TableObservation
 from latentd_training.scores import Pass, Score, in_batches, run

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from latentd_runtime.schema import CategoryColumn, ColumnSchema
+from latentd_runtime.kinds.table.schema import CategoryColumn, ColumnSchema
 
 # Past this many, a column's rarest categories share one slot.
 MOST_SLOTS = 128

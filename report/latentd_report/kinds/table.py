@@ -1,4 +1,4 @@
-"""What a model of a table draws: real against sampled columns, and a few rows."""
+"""The sections for a table: causes, real against sampled columns, and a few rows."""
 
 from __future__ import annotations
 
@@ -9,15 +9,49 @@ import numpy as np
 from latentd.packing import pack
 from latentd.results import UserRows
 from latentd.rows import Array, Table
+from latentd_report.figures.latent_space import latent_section
+from latentd_report.figures.training import training_section
 from latentd_report.parts import BLUE, ORANGE, Grid, Picture, Section, chart, new_axes, short, shown
 from latentd_report.subject import Subject
-from latentd_runtime.kinds.table.descriptions import describe_column
-from latentd_runtime.schema import UNSEEN, CategoryColumn, NumberColumn, TableSchema
+from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn, NumberColumn, TableSchema, describe_column
 
 _MOST_CHARTS = 36
 _MOST_BARS = 8
+_CAUSES = 3
+_MOST_EMBEDDED_CATEGORIES = 50
 _SHOWN_ROWS = 5
 _CHART_SIZE = (2.9, 2.0)
+
+
+def sections(subject: Subject) -> list[Section | None]:
+    note = " Half of the training rows are corrupted on purpose, so their loss is above that of the validation rows."
+    return [
+        *(make(subject) for make in (worst_section, column_section, row_section, schema_section)),
+        latent_section(subject, _as_points),
+        training_section(subject, note if subject.model.manifest.settings["score"] == "auto" else ""),
+    ]
+
+
+def _as_points(subject: Subject, tensor: Array) -> Array:
+    schema = cast(TableSchema, subject.model.manifest.schema)
+    blocks = []
+    for column, values in zip(schema.columns, tensor.T, strict=True):
+        if isinstance(column, CategoryColumn):
+            blocks.append(values[:, None] == np.arange(min(len(column.categories), _MOST_EMBEDDED_CATEGORIES)))
+        else:
+            standard = np.where(np.isin(values, column.specials), np.nan, (values - column.mean) / column.deviation)
+            blocks.append(np.column_stack([np.nan_to_num(standard).clip(-10, 10), np.isnan(standard)]))
+    return np.hstack(blocks).astype(float)
+
+
+def worst_section(subject: Subject) -> Section:
+    rows = []
+    for item in subject.worst:
+        causes = (subject.model.score(item.rows, explain=_CAUSES).causes or [[]])[0]
+        blamed = [f"{cause.column}: {shown(cause.observed)}, expected {shown(cause.expected)}" for cause in causes]
+        rows.append([item.place + (f" ({item.label})" if item.label else ""), f"{item.score:.3g}", *blamed])
+    header = ["item", "score", *(f"cause {rank}" for rank in range(1, len(rows[0]) - 1))]
+    return Section("Worst items", "The highest scores, with the columns most to blame.", grids=[Grid(header, rows)])
 
 
 def column_section(subject: Subject) -> Section:

@@ -1,4 +1,4 @@
-"""What a model of images draws: reconstructions, samples, the manifold, paths and arithmetic."""
+"""The sections for images: heat maps, reconstructions, samples, the manifold, paths and arithmetic."""
 
 from __future__ import annotations
 
@@ -9,15 +9,54 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from latentd.rows import Array
-from latentd_files.pictures import sheet
+from latentd.rows import Array, Images
+from latentd_files.images import decode_image
+from latentd_files.pictures import as_uint8, overlay, sheet
+from latentd_report.figures.latent_space import latent_section
+from latentd_report.figures.training import training_section
 from latentd_report.parts import Picture, Section, animation, still
-from latentd_report.subject import Subject
+from latentd_report.subject import Item, Subject
 
 _ROW = 10
+_TILE_SIDE = 168
 _MOST_CLASSES = 20
 _MANIFOLD_SIDE = 12
 _PATH_FRAMES = 25
+
+
+def sections(subject: Subject) -> list[Section | None]:
+    drawing = (reconstruction_section, sample_section, path_section) if subject.can_draw else ()
+    own = [make(subject) for make in (worst_section, *drawing)]
+    return [*own, latent_section(subject, _as_points), training_section(subject)]
+
+
+def _as_points(subject: Subject, images: Array) -> Array:
+    step = max(1, max(images.shape[1:3]) // 64)
+    return images[:, ::step, ::step].reshape(len(images), -1).astype(np.float32)
+
+
+def worst_section(subject: Subject) -> Section:
+    text = "Each item beside its heat map. Yellow is a heat that normal images rarely reach, and red is twice that."
+    return Section("Worst items", text, [_heat_tile(subject, item) for item in subject.worst])
+
+
+def _heat_tile(subject: Subject, item: Item) -> Picture:
+    heat = subject.model.score(item.rows, heatmap=True).heatmap
+    assert heat is not None
+    if isinstance(item.rows, Images):
+        pixels = decode_image(item.rows.files[0])
+    else:
+        pixels = as_uint8(subject.model.codec.read(item.rows).tensor[0])
+    image = Image.fromarray(pixels).convert("RGB")
+    scale = _TILE_SIDE / max(image.size)
+    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    image = image.resize(size, Image.Resampling.NEAREST if scale > 2 else Image.Resampling.BICUBIC)
+    pair = Image.new("RGB", (2 * _TILE_SIDE + 2, _TILE_SIDE), "white")
+    top = (_TILE_SIDE - image.height) // 2
+    pair.paste(image, (_TILE_SIDE - image.width, top))
+    pair.paste(overlay(np.asarray(image), heat[0]), (_TILE_SIDE + 2, top))
+    label = f" ({item.label})" if item.label and not isinstance(item.rows, Images) else ""
+    return still(pair, f"{item.score:.3g}: {item.place}{label}", "tile")
 
 
 def reconstruction_section(subject: Subject) -> Section:

@@ -1,0 +1,109 @@
+"""`score`."""
+
+from __future__ import annotations
+
+import base64
+import json
+from typing import Any
+
+from latentd.calls import DEFAULTS, Call, Cost, Operation, Options, Sizes, check_rate, rows_part
+from latentd.errors import InvalidInput
+from latentd.operations.arguments import choice, whole
+from latentd.packing import pack
+from latentd.results import (
+    Scores,
+    text_array,
+)
+from latentd.rows import Array
+from latentd.wire.rows import read_rows, write_rows
+from latentd.wire.scores import read_scores, write_scores
+
+
+def score(
+    rows: Any,
+    *,
+    explain: int = 0,
+    heatmap: bool = False,
+    on_bad_row: str = "fail",
+    false_alarm_rate: float | None = None,
+    state: bytes | None = None,
+) -> Call[Scores]:
+    """How unusual each row is.
+
+    `explain=K` adds the K columns most to blame, and `heatmap=True` a map for each image. With
+    `on_bad_row="mark"`, a row that can't be read gets an `error` and the others are still scored.
+    A series goes on from the `state` of an earlier result.
+    """
+    if state is not None and not isinstance(state, bytes):
+        raise InvalidInput(f"state must be the bytes of an earlier result's .state, not {type(state).__name__}")
+    packed, options = pack(rows), DEFAULTS
+    if explain or heatmap or on_bad_row != "fail" or false_alarm_rate is not None:
+        options = Options(
+            explain=whole("explain", explain, 0, 2**31),
+            heatmap=bool(heatmap),
+            mark_bad_rows=choice("on_bad_row", on_bad_row, "fail", "mark") == "mark",
+            false_alarm_rate=None if false_alarm_rate is None else check_rate(false_alarm_rate),
+        )
+    return Call(SCORE, packed, len(packed), options, state=state)
+
+
+def _cost(call: Call[Scores], sizes: Sizes) -> Cost:
+    options, values = call.options, sizes.row_values
+    # A cause is a few messages, each as costly as many numbers.
+    width = 4 + 32 * min(options.explain, values) + options.heatmap * values
+    return Cost(width, 16 * values if options.explain else values if options.heatmap or options.mark_bad_rows else 1)
+
+
+def _write_request(request: Any, call: Call[Scores]) -> None:
+    write_rows(request.rows, call.rows)
+    request.raw, request.regrouped = True, call.regrouped
+    if (options := call.options) is not DEFAULTS:
+        request.explain, request.heatmap = options.explain, options.heatmap
+        request.mark_bad_rows = options.mark_bad_rows
+        if options.false_alarm_rate is not None:
+            request.false_alarm_rate = options.false_alarm_rate
+    if call.state:
+        request.state = call.state
+
+
+def _read_request(request: Any) -> Call[Scores]:
+    call = score(
+        read_rows(request.rows),
+        explain=request.explain,
+        heatmap=request.heatmap,
+        on_bad_row="mark" if request.mark_bad_rows else "fail",
+        false_alarm_rate=request.false_alarm_rate if request.HasField("false_alarm_rate") else None,
+        state=request.state or None,
+    )
+    call.regrouped = request.regrouped
+    return call
+
+
+def _arrays(scores: Scores) -> dict[str, Array]:
+    arrays = {name: getattr(scores, name) for name in ("score", "p_value", "anomaly", "reconstruction_error")}
+    if scores.causes is not None:
+        arrays["causes"] = text_array([_JSON.encode([cause._asdict() for cause in row]) for row in scores.causes])
+    if scores.heatmap is not None:
+        arrays["heatmap"] = scores.heatmap
+    if scores.error is not None:
+        arrays["error"] = text_array(scores.error)
+    if scores.state is not None:
+        arrays["state"] = text_array([base64.b64encode(scores.state).decode()])
+        arrays["incidents"] = text_array([_JSON.encode(incident.as_json()) for incident in scores.incidents or ()])
+    return arrays
+
+
+_JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
+
+SCORE = Operation(
+    name="score",
+    build=score,
+    parameters={"explain": int, "heatmap": bool, "on_bad_row": str, "false_alarm_rate": float, "state": bytes},
+    part=rows_part,
+    cost=_cost,
+    write_request=_write_request,
+    read_request=_read_request,
+    write_response=write_scores,
+    read_response=lambda response, call: read_scores(response, call.options),
+    arrays=_arrays,
+)

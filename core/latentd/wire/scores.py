@@ -1,0 +1,94 @@
+"""Scores to their message and back."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from latentd.calls import Options
+from latentd.results import Cause, Incident, Scores
+from latentd.wire.rows import read_tensor, read_value, write_tensor
+
+if TYPE_CHECKING:
+    from google.protobuf.struct_pb2 import Value
+
+    from latentd.wire import latent_service_pb2 as pb
+
+
+def write_scores(response: pb.ScoreResponse, scores: Scores, raw: bool) -> None:
+    response.model_version = scores.model_version
+    packed = response.packed if raw else type(response.packed)()
+    packed.score, packed.p_value = scores.score.tobytes(), scores.p_value.tobytes()
+    packed.anomaly, packed.reconstruction_error = scores.anomaly.tobytes(), scores.reconstruction_error.tobytes()
+    if not raw:
+        # A list of numbers is, on the wire, just their bytes. That spares a Python object for each.
+        response.MergeFromString(packed.SerializeToString())
+        for causes in scores.causes or ():
+            _write_causes(response.causes.add(), causes)
+    elif scores.causes is not None:
+        packed.causes = json.dumps(scores.causes, check_circular=False, separators=(",", ":"))
+    if scores.heatmap is not None:
+        write_tensor(response.heatmap, scores.heatmap, raw)
+    if scores.error is not None:
+        response.error.extend([error or "" for error in scores.error])
+    if scores.state is not None:
+        response.state, response.newest_first = scores.state, scores.newest_first
+        for incident in scores.incidents or ():
+            _write_incident(response.incidents.add(), incident)
+
+
+def _write_incident(message: pb.Incident, incident: Incident) -> None:
+    message.group, message.open = incident.group or "", incident.open
+    message.rows, message.p_value = incident.rows, incident.p_value
+    for field, moment in ((message.start, incident.start), (message.end, incident.end)):
+        _write_value(field, moment.isoformat() if isinstance(moment, datetime) else moment)
+    _write_causes(message, incident.causes)
+
+
+def _write_causes(row: pb.Causes | pb.Incident, causes: list[Cause]) -> None:
+    for cause in causes:
+        message = row.causes.add(column=cause.column)
+        _write_value(message.observed, cause.observed)
+        _write_value(message.expected, cause.expected)
+
+
+def _write_value(message: Value, value: float | str | None) -> None:
+    if value is None:
+        message.null_value = 0  # type: ignore[assignment]
+    elif isinstance(value, str):
+        message.string_value = value
+    else:
+        message.number_value = value
+
+
+def read_scores(response: pb.ScoreResponse, options: Options) -> Scores:
+    packed = response.packed
+    scores = Scores(
+        np.frombuffer(bytearray(packed.score), np.float32),
+        np.frombuffer(bytearray(packed.p_value), np.float64),
+        np.frombuffer(bytearray(packed.anomaly), np.bool_),
+        np.frombuffer(bytearray(packed.reconstruction_error), np.float32),
+        response.model_version,
+    )
+    if options.explain:
+        scores.causes = [list(map(Cause._make, row)) for row in json.loads(packed.causes)]
+    if options.heatmap:
+        scores.heatmap = read_tensor(response.heatmap).copy()
+    if options.mark_bad_rows:
+        scores.error = [error or None for error in response.error]
+    if response.HasField("state"):
+        scores.state, scores.newest_first = response.state, response.newest_first
+        scores.incidents = [_read_incident(incident) for incident in response.incidents]
+    return scores
+
+
+def _read_incident(message: pb.Incident) -> Incident:
+    start, end = (
+        datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+        for moment in (read_value(message.start), read_value(message.end))
+    )
+    causes = [Cause(cause.column, read_value(cause.observed), read_value(cause.expected)) for cause in message.causes]
+    return Incident(message.group or None, start, end, message.open, message.rows, message.p_value, causes)

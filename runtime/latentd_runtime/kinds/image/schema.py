@@ -1,0 +1,25 @@
+"""What a model's images look like. The graphs take their pixels as they are."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from latentd_runtime.inputs import Size, Summary
+
+
+class ImageSchema(Struct, tag="image", tag_field="kind"):
+    height: Size
+    width: Size
+    channels: Literal[1, 3]
+    dtype: Literal["uint8", "float32"] = "uint8"
+    resizes: bool = False  # arrays of another size; encoded images are always resized
+
+    @property
+    def shape(self) -> list[int]:
+        return [self.height, self.width] if self.channels == 1 else [self.height, self.width, 3]
+
+    def summary(self) -> Summary:
+        colours = "grey" if self.channels == 1 else "colour"
+        return Summary(f"Input: {self.height}x{self.width} {colours} images, as {self.dtype}", [])
