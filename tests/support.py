@@ -22,6 +22,9 @@ from latentd.rows import concatenate
 from latentd_files.blocks import ReadPlan
 from latentd_files.scanning import all_blocks, scan
 from latentd_files.sources import FileOptions, find_sources
+from latentd_training.data.given import open_data
+from latentd_training.kinds.choice import read_as_its_kind
+from latentd_training.settings import resolve_settings
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("LATENTD_DATA", ROOT.parent / "shared" / "data"))
@@ -29,9 +32,9 @@ LATENTD = [sys.executable, "-m", "latentd_cli"]
 
 
 def shared(name):
-    if not (DATA / name).exists():
-        pytest.skip(f"the public data set {name} is not in {DATA}")
-    return DATA / name
+    """A public data set or, as ../NAME, a folder beside them."""
+    path = Path(os.path.normpath(DATA / name))
+    return path if path.exists() else absent(f"{path} is not there")
 
 
 def program(name):
@@ -39,7 +42,7 @@ def program(name):
 
 
 def absent(reason):
-    """.ci/run installs every program, so there an absent one is a fault."""
+    """.ci/run installs every program and has the data, so there whatever is absent is a fault."""
     (pytest.fail if os.environ.get("LATENTD_REQUIRE_PROGRAMS") else pytest.skip)(reason)
 
 
@@ -83,6 +86,11 @@ def read_rows(path, **options):
     stated = FileOptions(**{name: options.pop(name) for name in vars(FileOptions()) if name in options})
     blocks = all_blocks(find_sources([str(path)], options=stated), ReadPlan(**options))
     return concatenate(list(scan(lambda block, labels: block.rows, blocks)))
+
+
+def dataset_of(data, earlier=None, **settings):
+    """The data as training reads it."""
+    return read_as_its_kind(open_data(data, *resolve_settings(settings, None, earlier)))
 
 
 def pumps(count, seed=0):

@@ -1,4 +1,7 @@
+import re
+
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -7,6 +10,7 @@ from latentd_export import quantisation
 from latentd_export.graphs import export_graph
 from latentd_runtime.model import Model
 from latentd_training import train
+from support import ROOT
 
 ROWS = {"rows": np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)}
 
@@ -30,12 +34,17 @@ def test_a_graph_that_differs_from_its_module_is_refused(function):
         export_graph(Computing(function), ROWS, ["out"])
 
 
+def paths_in(graph):
+    return re.findall(rb"[\w./-]{4,}\.py\b|site-packages|" + re.escape(bytes(ROOT)), graph)
+
+
 def test_graphs_name_no_file_of_the_trainers(table_model, image_model):
-    assert not any(
-        b".py" in graph and b"latentd_training/" in graph
-        for model in (table_model, image_model)
-        for graph in model.files.graphs.values()
-    )
+    assert paths_in(b"\0/usr/lib/python3/site-packages/torch/nn/modules/linear.py(125): forward")
+    for model in (table_model, image_model):
+        for graph in model.files.graphs.values():
+            without_weights = onnx.load_from_string(graph)
+            del without_weights.graph.initializer[:]
+            assert not paths_in(without_weights.SerializeToString())
 
 
 @pytest.fixture(scope="module")

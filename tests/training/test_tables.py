@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.random import default_rng
 
 import latentd
 from latentd_batch.evaluating import evaluate_sources
@@ -10,18 +11,11 @@ from latentd_files.sources import find_sources
 from latentd_runtime.kinds.table.schema import CategoryColumn
 from latentd_training import train
 from latentd_training.data import examples
-from latentd_training.data.dataset import load_dataset
 from latentd_training.data.splits import split
-from latentd_training.settings import resolve_settings
-from support import correlated, pumps, read_rows, shared
+from support import correlated, dataset_of, pumps, read_rows, shared
 
-RANDOM = np.random.default_rng(0)
 COUNT = 600
-NOISE = RANDOM.normal(size=COUNT)
-
-
-def dataset_of(data, **settings):
-    return load_dataset(data, *resolve_settings(settings, None, None))
+NOISE = default_rng(0).normal(size=COUNT)
 
 
 def reading_of(name, values, **settings):
@@ -33,13 +27,13 @@ def reading_of(name, values, **settings):
     ("name", "values", "reason"),
     [
         ("n", np.arange(COUNT), "a row counter"),
-        ("n", RANDOM.permutation(COUNT) + 5000, "a row counter"),
+        ("n", default_rng(1).permutation(COUNT) + 5000, "a row counter"),
         ("t", np.arange(COUNT) * 0.1, "a row counter"),
-        ("CustomerId", RANDOM.integers(10**6, 10**7, COUNT), "an identifier"),
+        ("CustomerId", default_rng(2).integers(10**6, 10**7, COUNT), "an identifier"),
         ("order", [f"A{row // 3}" for row in range(COUNT)], "an identifier"),
         ("invoice", [f"C{row}" if row % 9 == 0 else str(row) for row in range(COUNT)], "an identifier"),
         ("note", [f"seen by the night shift {row}" for row in range(COUNT)], "free text"),
-        ("x", 1.7e9 + RANDOM.exponential(60, COUNT).cumsum(), "a date or time"),
+        ("x", 1.7e9 + default_rng(3).exponential(60, COUNT).cumsum(), "a date or time"),
         ("x", 20240101 + np.arange(COUNT) % 28, "a date or time"),
         ("x", pd.date_range("2024-01-01", periods=COUNT, tz="UTC"), "a date or time"),
         ("x", [f"{row % 5 + 1} March 2024" for row in range(COUNT)], "a date or time"),
@@ -54,10 +48,10 @@ def test_columns_that_would_flag_every_new_row_are_left_out(name, values, reason
 @pytest.mark.parametrize(
     ("name", "values"),
     [
-        ("price", np.sort(RANDOM.integers(10**4, 10**7, COUNT))),
+        ("price", np.sort(default_rng(4).integers(10**4, 10**7, COUNT))),
         ("hour", np.arange(COUNT) % 24),
-        ("response time", RANDOM.exponential(size=COUNT)),
-        ("bytes", RANDOM.integers(1e9, 2e9, COUNT)),
+        ("response time", default_rng(5).exponential(size=COUNT)),
+        ("bytes", default_rng(6).integers(1e9, 2e9, COUNT)),
         ("share", [f"{value:.1f}%" for value in NOISE]),
     ],
 )
@@ -121,7 +115,7 @@ def test_a_file_without_a_header_must_keep_its_width(tmp_path):
 
 def test_a_model_remembers_the_decimal_mark(tmp_path):
     (tmp_path / "rows.tsv").write_text(
-        "a\tb\n" + "".join(f"1.{row:03}\t{row % 7}\n" for row in RANDOM.integers(0, 999, 50))
+        "a\tb\n" + "".join(f"1.{row:03}\t{row % 7}\n" for row in default_rng(7).integers(0, 999, 50))
     )
     wanted = ReadPlan.by(train(tmp_path / "rows.tsv", decimal="comma", epochs=1).info())
     assert next(read_blocks(find_sources([str(tmp_path)])[0], wanted)).rows.columns["a"].min() >= 1000
@@ -137,9 +131,9 @@ def test_a_table_past_the_cap_trains_on_a_seeded_sample_of_blocks(monkeypatch, c
 
 def test_held_out_rows_are_contiguous_blocks_that_leave_every_class():
     labels = np.repeat(np.arange(40), 100)
-    parts = split(len(labels), labels, RANDOM)
+    parts = split(len(labels), labels, default_rng(8))
     assert sorted(np.concatenate(parts)) == list(range(4000)) and len(set(labels[parts.training])) == 40
-    assert (np.diff(split(4000, labels * 0, RANDOM).calibration) > 1).sum() <= 9
+    assert (np.diff(split(4000, labels * 0, default_rng(9)).calibration) > 1).sum() <= 9
 
 
 @pytest.mark.parametrize("sizes", [[10] * 10, [3000, 50, 1950]])
@@ -174,11 +168,11 @@ def test_awkward_tables_give_finite_sensible_scores(rows):
 
 
 def test_a_table_of_categories_alone_learns_their_combinations():
-    kinds = RANDOM.integers(0, 4, 2000)
+    kinds = default_rng(10).integers(0, 4, 2000)
     rows = {
         "a": [f"a{kind}" for kind in kinds],
         "b": [f"b{kind}" for kind in kinds],
-        "c": [f"c{code}" for code in RANDOM.integers(0, 200, 2000)],
+        "c": [f"c{code}" for code in default_rng(11).integers(0, 200, 2000)],
     }
     model = train(rows)
     assert model.score(
@@ -236,7 +230,7 @@ def test_from_keeps_the_schema_and_settings_and_learns_the_new_rows(tmp_path):
 
 def test_weights_steer_what_is_learned():
     far = np.arange(2000) % 2 == 0
-    model = train({"x": RANDOM.normal(size=2000) + 10 * far, "w": np.where(far, 9, 1)}, weight_column="w")
+    model = train({"x": default_rng(12).normal(size=2000) + 10 * far, "w": np.where(far, 9, 1)}, weight_column="w")
     assert model.info().columns == ["x"] and 0.8 < (model.sample(1000, seed=0).rows["x"] > 5).mean() < 0.97
 
 

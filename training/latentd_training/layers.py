@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from latentd_runtime.manifest import Layer
-from latentd_training.kinds.photographs.backbone import Backbone
-from latentd_training.vae import Vae
+from latentd_training.vae import FROZEN, Vae
 
 _WEIGHTED = (nn.Linear, nn.Conv2d, nn.ConvTranspose2d)
 
@@ -33,22 +32,11 @@ def activations(vae: Vae, stored: Tensor) -> dict[str, Tensor]:
 
 
 def describe_layers(vae: Vae, outputs: dict[str, Tensor]) -> list[Layer]:
-    layers = []
+    layers = {}
     for name, layer in vae.named_modules():
-        if isinstance(layer, Backbone):
-            shape = [vae.observation.examples_per_row, *vae.observation.shape]
-            layers.append(
-                ("", Layer("backbone", type(layer.network).__name__, shape, sum(map(torch.numel, layer.parameters()))))
-            )
-        elif ".backbone." not in name and (count := sum(map(torch.numel, layer.parameters(recurse=False)))):
+        if FROZEN not in name and (count := sum(map(torch.numel, layer.parameters(recurse=False)))):
             shape = list(outputs[name].shape[1:]) if name in outputs else [len(next(layer.parameters()))]
-            layers.append(
-                (
-                    name,
-                    Layer(
-                        name.removeprefix("network.").removeprefix("observation."), type(layer).__name__, shape, count
-                    ),
-                )
-            )
-    order = {name: position for position, name in enumerate(["", *outputs])}
-    return [layer for name, layer in sorted(layers, key=lambda entry: order.get(entry[0], len(order)))]
+            shown = name.removeprefix("network.").removeprefix("observation.")
+            layers[name] = Layer(shown, type(layer).__name__, shape, count)
+    ran = [layers.pop(name) for name in outputs if name in layers]
+    return [*vae.observation.frozen_layers(), *ran, *layers.values()]

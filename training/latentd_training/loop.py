@@ -14,7 +14,6 @@ from latentd.errors import InvalidInput
 from latentd_runtime.progress import progress
 from latentd_training.checkpoints import Checkpoints
 from latentd_training.history import SHOWN_IMAGES, History
-from latentd_training.kinds.pixels.observation import Pixels
 from latentd_training.live_view import LiveView
 from latentd_training.recipes import Recipe
 from latentd_training.stopping import EarlyStopping
@@ -54,7 +53,7 @@ class Trainer:
         shown = [
             part.stored[:: max(1, len(part.stored) // SHOWN_IMAGES)][:SHOWN_IMAGES] for part in (training, validation)
         ]
-        self.shown = torch.cat(shown) if isinstance(vae.observation, Pixels) else None
+        self.shown = torch.cat(shown) if vae.observation.draws_pictures else None
         self.shown_training = len(shown[0])
 
     @property

@@ -1,4 +1,4 @@
-"""What the VAE needs of a kind of input."""
+"""How raw rows become features, and how likely the decoder finds them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from latentd_runtime.manifest import Layer
 from latentd_training.networks.base import Network
 
 
@@ -23,6 +24,7 @@ class Observation(nn.Module):
     noise_size = 0  # how many normal draws a sampled row takes
     draws_rows = True
     examples_per_row = 1
+    draws_pictures = False  # so that training can show how its reconstructions improve
 
     def attach(self, network: Network) -> None:
         """Add the heads that the default score needs. Only that score pays for them."""
@@ -45,6 +47,12 @@ class Observation(nn.Module):
     def head_loss(self, hidden: Tensor, trunk: Tensor, batch: TrainingBatch) -> Tensor | None:
         """The attached heads' mean loss, from the encoder's last layer and the decoder's trunk."""
         return None
+
+    def fit_noise(self, features: Tensor, output: Tensor) -> None:
+        """Learn how much noise a sample gets, where `noise_size` is above 0."""
+
+    def frozen_layers(self) -> list[Layer]:
+        return []
 
     def rows(self, output: Tensor, noise: Tensor | None = None) -> Tensor:
         """From the decoder's output, in the form that the graphs take."""

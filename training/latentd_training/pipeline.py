@@ -24,12 +24,13 @@ from latentd_runtime.manifest import Manifest
 from latentd_runtime.model import Model
 from latentd_training.assembly import assemble
 from latentd_training.checkpoints import Checkpoints
-from latentd_training.data.dataset import Dataset, load_dataset
+from latentd_training.data.given import open_data
 from latentd_training.data.splits import Split, split
+from latentd_training.kinds.base import Kind
+from latentd_training.kinds.choice import read_as_its_kind
 from latentd_training.layers import activations
 from latentd_training.live_view import LiveView
 from latentd_training.loop import StoredExamples, Trainer
-from latentd_training.recipes import default_recipe, make_observation, make_vae
 from latentd_training.settings import Settings
 
 log = logging.getLogger("latentd")
@@ -55,24 +56,24 @@ def run_training(data: Any, labels: Any, settings: Settings, earlier: Manifest |
     if run.out is not None and run.tensorboard and _is_inside(run.tensorboard, run.out):
         raise InvalidInput("--tensorboard can't be inside --out, which holds the model alone")
     with _own_torch_state(settings.seed, device), ExitStack() as cleanup:
-        dataset = load_dataset(data, settings, earlier, labels)
+        kind = read_as_its_kind(open_data(data, settings, earlier, labels))
         if settings.conditional:
-            _require_labels(dataset)
+            _require_labels(kind)
         generator = np.random.default_rng(settings.seed)
-        parts = split(len(dataset.tensor), dataset.examples.labels, generator)
-        trainer = _make_trainer(dataset, parts, settings, device)
+        parts = split(len(kind.tensor), kind.examples.labels, generator)
+        trainer = _make_trainer(kind, parts, settings, device)
         log.info(
             "training on %s of %s rows, on %s; the others validate and calibrate",
             f"{len(parts.training):,}",
-            f"{len(dataset.tensor):,}",
+            f"{len(kind.tensor):,}",
             "CUDA" if device == "cuda" else "the CPU",
         )
 
-        fingerprint = functools.cache(lambda: _fingerprint(settings, dataset))
+        fingerprint = functools.cache(lambda: _fingerprint(settings, kind))
         checkpoints = None if run.out is None else Checkpoints(run.out, fingerprint)
         view = cleanup.enter_context(closing(LiveView(run.tensorboard))) if run.tensorboard else None
         trainer.fit(checkpoints, run.resume, view)
-        files = assemble(trainer, dataset, parts, settings, generator)
+        files = assemble(trainer, kind, parts, generator)
 
     if run.out is not None and checkpoints:
         files.name = locate(run.out).name
@@ -111,44 +112,44 @@ def _own_torch_state(seed: int, device: str) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _require_labels(dataset: Dataset) -> None:
-    unlabelled = np.flatnonzero(dataset.examples.labels < 0)
-    if len(dataset.examples.classes) < 2:
+def _require_labels(kind: Kind) -> None:
+    unlabelled = np.flatnonzero(kind.examples.labels < 0)
+    if len(kind.examples.classes) < 2:
         raise InvalidInput("--conditional needs two labels or more: name a --label-column, or put images in subfolders")
     if len(unlabelled):
-        raise dataset.examples.place(InvalidInput("--conditional needs a label on every row", int(unlabelled[0])))
+        raise kind.examples.place(InvalidInput("--conditional needs a label on every row", int(unlabelled[0])))
 
 
-def _make_trainer(dataset: Dataset, parts: Split, settings: Settings, device: str) -> Trainer:
-    training_rows = torch.from_numpy(dataset.tensor[parts.training])
-    observation = make_observation(dataset, settings, training_rows).to(device)
+def _make_trainer(kind: Kind, parts: Split, settings: Settings, device: str) -> Trainer:
+    training_rows = torch.from_numpy(kind.tensor[parts.training])
+    observation = kind.observation(training_rows).to(device)
 
     def examples(indexes: Array, rows: torch.Tensor) -> StoredExamples:
         with torch.no_grad():
             stored, owners = observation.stored(rows.to(device))
-        indexes, weights = indexes[owners.numpy()], dataset.examples.weights
-        labels = torch.from_numpy(dataset.examples.labels[indexes]).to(device)
+        indexes, weights = indexes[owners.numpy()], kind.examples.weights
+        labels = torch.from_numpy(kind.examples.labels[indexes]).to(device)
         return StoredExamples(stored, labels, None if weights is None else torch.from_numpy(weights[indexes]))
 
     training = examples(parts.training, training_rows)
-    validation = examples(parts.validation, torch.from_numpy(dataset.tensor[parts.validation]))
+    validation = examples(parts.validation, torch.from_numpy(kind.tensor[parts.validation]))
     every = -(-len(validation.stored) // _MOST_VALIDATION_EXAMPLES)
     validation = StoredExamples(validation.stored[::every], validation.labels[::every])
     count = len(training.stored)
-    recipe = default_recipe(dataset, settings, observation, count).under(settings, count)
-    vae = make_vae(dataset, settings, observation, recipe).to(device)
+    recipe = kind.recipe(observation, count).under(settings, count)
+    vae = kind.vae(observation, recipe).to(device)
     if (
         recipe.batch_size * sum(output[0].numel() for output in activations(vae, training.stored[:2]).values())
         < _VALUES_WORTH_THREADS
-        and not dataset.backbone
+        and not kind.always_shares_steps
     ):
         torch.set_num_threads(1)
     return Trainer(vae, recipe, training, validation, settings.seed)
 
 
-def _fingerprint(settings: Settings, dataset: Dataset) -> str:
+def _fingerprint(settings: Settings, kind: Kind) -> str:
     digest = hashlib.sha256(msgspec.json.encode(settings))
-    for array in (dataset.tensor, dataset.examples.labels, dataset.examples.weights):
+    for array in (kind.tensor, kind.examples.labels, kind.examples.weights):
         if array is not None:
             digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

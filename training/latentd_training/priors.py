@@ -9,14 +9,12 @@ from sklearn.mixture import BayesianGaussianMixture
 from threadpoolctl import threadpool_limits
 
 from latentd.rows import Array
-from latentd_runtime.kinds.table.schema import NumberColumn, TableSchema
-from latentd_runtime.manifest import Component, Manifest, Marginal
+from latentd_runtime.manifest import Component
 
 ROWS_PER_COMPONENT = 100
 _FEWEST_ROWS = 3  # a component of fewer would give those rows away
 _MOST_STORED_VALUES = 60_000
 _ITERATIONS = 12
-_QUANTILES = np.concatenate([[0, 0.001, 0.003], np.linspace(0.01, 0.99, 99), [0.997, 0.999, 1]])
 
 
 def class_shares(labels: Array, classes: int) -> dict[int, float]:
@@ -70,22 +68,3 @@ def _gaussians(codes: Array, count: int, seed: int) -> list[tuple[float, Array, 
 
 def _short(values: Array) -> list[float]:
     return [float(f"{value:.5g}") for value in values.tolist()]
-
-
-def fit_marginals(manifest: Manifest, drawn: Array, real: Array) -> dict[str, Marginal]:
-    """Both are tensors as the graphs take them."""
-    assert isinstance(manifest.schema, TableSchema)
-    # Fewer for a wide table, which keeps model.json small.
-    quantiles = _QUANTILES if len(manifest.schema.columns) <= 100 else np.linspace(0, 1, 21)
-    marginals = {}
-    for column, *samples in zip(manifest.schema.columns, drawn.T, real.T, strict=True):
-        if isinstance(column, NumberColumn):
-            ours, theirs = (np.sort(values[(values >= column.low) & (values <= column.high)]) for values in samples)
-            if len(ours) and len(theirs):
-                marginals[column.name] = Marginal(*(_at(values, quantiles) for values in (ours, theirs)))
-    return marginals
-
-
-def _at(ordered: Array, quantiles: Array) -> list[float]:
-    values: list[float] = ordered[(quantiles * (len(ordered) - 1)).round().astype(int)].tolist()
-    return values

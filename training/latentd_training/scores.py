@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
+from latentd_runtime.graph_names import HEATED_SCORES, SCORER, GraphFile
 from latentd_training.vae import Posterior, Vae
+
+Compute: TypeAlias = Callable[..., tuple[Tensor, ...]]
 
 
 class Pass(NamedTuple):
@@ -44,6 +47,16 @@ class Score(nn.Module):
     def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
         """Each row's score, and for images a map of where it comes from."""
         raise NotImplementedError
+
+    def graphs(self) -> dict[GraphFile, tuple[Compute, list[str]]]:
+        """For each graph that scores rows: what it computes of them, and its outputs' names."""
+        return {SCORER: (self._scorer, HEATED_SCORES)}
+
+    def _scorer(self, rows: Tensor) -> tuple[Tensor, ...]:
+        passed = run(self.vae, rows)
+        scores, heat = self(passed)
+        # Two outputs can't be one value, as they are for the reconstruction score.
+        return scores * 1.0 if scores is passed.reconstruction_error else scores, passed.reconstruction_error, heat
 
 
 class Reconstruction(Score):

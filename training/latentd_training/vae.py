@@ -13,6 +13,7 @@ from latentd_training.observation import Observation, TrainingBatch
 
 # A plain autoencoder's codes are points. This stands for that and is still finite.
 PLAIN_LOG_VARIANCE = -20.0
+FROZEN = ".backbone."  # in the name of every part that training leaves alone
 _LOG_VARIANCE_RANGE = (-20.0, 4.0)
 _CLASSIFIER_WEIGHT = 20.0
 
@@ -51,7 +52,7 @@ class Vae(nn.Module):
 
     def learned(self) -> dict[str, Tensor]:
         """A copy of the state that training changes, which leaves out a frozen backbone."""
-        return {name: value.clone() for name, value in self.state_dict().items() if ".backbone." not in name}
+        return {name: value.clone() for name, value in self.state_dict().items() if FROZEN not in name}
 
     def encode(self, features: Tensor, label: Tensor | None = None) -> Posterior:
         """A label of -1, or none, is guessed."""

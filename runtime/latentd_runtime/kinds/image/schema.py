@@ -20,6 +20,10 @@ class ImageSchema(Struct, tag="image", tag_field="kind"):
     def shape(self) -> list[int]:
         return [self.height, self.width] if self.channels == 1 else [self.height, self.width, 3]
 
+    @property
+    def text_columns(self) -> list[str]:
+        return []
+
     def summary(self) -> Summary:
         colours = "grey" if self.channels == 1 else "colour"
         return Summary(f"Input: {self.height}x{self.width} {colours} images, as {self.dtype}", [])

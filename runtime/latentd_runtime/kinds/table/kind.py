@@ -41,7 +41,7 @@ class TableKind(Kind):
             shape=schema.shape or [],
             dtype="float64",
             columns=[column.name for column in schema.columns],
-            text_columns=[column.name for column in schema.columns if isinstance(column, CategoryColumn)],
+            text_columns=schema.text_columns,
             time_columns=[],
             group_column="",
         )

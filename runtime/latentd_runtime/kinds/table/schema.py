@@ -47,6 +47,10 @@ class TableSchema(Struct, tag="table", tag_field="kind"):
     missing: list[str] = []  # the user's own markers
     left_out: dict[str, str] = {}  # column name to reason
 
+    @property
+    def text_columns(self) -> list[str]:
+        return [column.name for column in self.columns if isinstance(column, CategoryColumn)]
+
     def summary(self) -> Summary:
         columns = [(column.name, describe_column(column)) for column in self.columns]
         if len(columns) > _MOST_LISTED_COLUMNS:  # those that need a look are the ones that are not plain numbers

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from latentd_runtime.kinds.image.schema import ImageSchema
+from latentd_runtime.manifest import Layer
 from latentd_runtime.progress import progress
 from latentd_training.kinds.photographs.backbone import Backbone
 from latentd_training.likelihoods import ColumnGaussian
@@ -67,6 +68,10 @@ class Patches(Observation):
         return TrainingBatch(
             torch.add(stored, torch.randn_like(stored), alpha=_NOISE) if self.training else stored, stored
         )
+
+    def frozen_layers(self) -> list[Layer]:
+        shape, count = [self.examples_per_row, *self.shape], sum(map(torch.numel, self.backbone.parameters()))
+        return [Layer("backbone", type(self.backbone.network).__name__, shape, count)]
 
     def nll(self, output: Tensor, target: Tensor) -> Tensor:
         return self.likelihood.nll(output, target).sum(1)

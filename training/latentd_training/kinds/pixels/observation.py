@@ -43,6 +43,8 @@ class Edges(nn.Module):
 
 
 class Pixels(Observation):
+    draws_pictures = True
+
     def __init__(self, schema: ImageSchema, rows: Tensor, bernoulli: bool) -> None:
         super().__init__()
         self.shape = (schema.channels, schema.height, schema.width)

@@ -10,10 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from latentd_runtime.graph_names import EXPLAINED_SCORES, EXPLAINER, SCORER, SCORES, GraphFile
 from latentd_runtime.kinds.table.schema import CategoryColumn, ColumnSchema, TableSchema
 from latentd_training.kinds.table.centres import local_whitening, make_centres
 from latentd_training.kinds.table.observation import TableObservation
-from latentd_training.scores import Pass, Score, in_batches, run
+from latentd_training.scores import Compute, Pass, Score, in_batches, run
 from latentd_training.vae import Vae
 
 # Of: the whitened distance to the nearest centre, the city-block distance to a few near ones, the
@@ -97,6 +98,13 @@ class WithUnknowns(Score):
     def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
         unknown = cast(TableObservation, self.vae.observation).read(passed.rows).unknown
         return self.score(passed)[0] + (unknown * self.penalties).sum(1), passed.errors
+
+    def graphs(self) -> dict[GraphFile, tuple[Compute, list[str]]]:
+        def explainer(rows: Tensor) -> tuple[Tensor, ...]:
+            passed = run(self.vae, rows)
+            return self(passed)[0], passed.reconstruction_error, *self.explain(passed)
+
+        return {SCORER: (lambda rows: self._scorer(rows)[:2], SCORES), EXPLAINER: (explainer, EXPLAINED_SCORES)}
 
     def explain(self, passed: Pass) -> tuple[Tensor, Tensor]:
         """Each column's blame, and its expected value."""

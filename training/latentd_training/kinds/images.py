@@ -1,11 +1,13 @@
-"""Which network suits a set of images, and at what size."""
+"""What the two kinds of images share: which network suits a set, at what size, and reading it."""
 
 from __future__ import annotations
 
 import logging
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
+from typing import cast
 
 import numpy as np
 
@@ -13,7 +15,11 @@ from latentd.errors import InvalidInput
 from latentd.rows import Images, Rows
 from latentd_files.blocks import Block
 from latentd_files.images import upright_shape
+from latentd_runtime.kinds.image.codec import ImageCodec
 from latentd_runtime.kinds.image.schema import ImageSchema
+from latentd_runtime.pipeline import ordered_map
+from latentd_training.data.examples import Examples
+from latentd_training.data.given import Given
 from latentd_training.settings import Settings
 
 log = logging.getLogger("latentd")
@@ -88,3 +94,20 @@ def at_model_size(
     if resizes and found.dtype != "uint8":
         raise InvalidInput("--image-size resizes uint8 images only")
     return ImageSchema(height, width, found.channels, found.dtype, resizes)
+
+
+def read_images(
+    given: Given, found: ImageSchema, side: int | None = None, multiple: int = 1, most: int | None = None
+) -> tuple[ImageSchema, Examples]:
+    """The examples' rows are pixels, at the size of `at_model_size`."""
+    before = cast(ImageSchema, given.earlier.schema) if given.earlier else None
+    asked = given.settings.image_size or (before and (before.height, before.width))
+    found.channels = before.channels if before and found.resizes else found.channels
+    schema = at_model_size(found, asked or None, side, multiple)
+    codec = ImageCodec(schema)
+
+    def decoded(block: Block) -> Block:
+        with block.placing_errors():
+            return replace(block, rows=codec.read(block.rows).checked())
+
+    return schema, given.examples(ordered_map(decoded, given.blocks()), most)

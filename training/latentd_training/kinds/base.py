@@ -1,0 +1,82 @@
+"""What training needs of a kind of input."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from latentd.rows import Array
+from latentd_runtime.folder import ModelFiles
+from latentd_runtime.manifest import Schema
+from latentd_training.data.examples import Examples
+from latentd_training.data.splits import Split
+from latentd_training.networks.base import Network
+from latentd_training.networks.mlp import Mlp
+from latentd_training.observation import Observation
+from latentd_training.recipes import Recipe
+from latentd_training.scores import Elbo, Reconstruction, Score
+from latentd_training.settings import Settings
+from latentd_training.vae import Vae
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A VAE whose training is over, on the CPU, and the rows to fit its score to."""
+
+    vae: Vae
+    split: Split
+    fitted: Tensor  # a sample of the rows that it saw, in random order
+    stored: Tensor  # the training examples, as the observation keeps them
+
+
+class Kind(ABC):
+    """One data set, and the parts of a model that suit it."""
+
+    prior_rows: ClassVar[int] = 20_000
+    prior_components: ClassVar[int] = 100
+    prior_includes_spread: ClassVar[bool] = False  # of each row's posterior
+    always_shares_steps: ClassVar[bool] = False  # between threads, however small a batch is
+
+    settings: Settings
+    arch: str
+    schema: Schema
+    examples: Examples
+    tensor: Array  # the examples' rows, as the graphs take them
+
+    @abstractmethod
+    def observation(self, training: Tensor) -> Observation: ...
+
+    @abstractmethod
+    def recipe(self, observation: Observation, examples: int) -> Recipe:
+        """For whatever the settings leave open."""
+
+    @abstractmethod
+    def default_score(self, trained: Trained) -> Score: ...
+
+    def network(self, observation: Observation, hidden: list[int], code: int) -> Network:
+        return Mlp(observation.shape, hidden, code, nn.SiLU)
+
+    def vae(self, observation: Observation, recipe: Recipe) -> Vae:
+        classes = len(self.examples.classes) if self.settings.conditional else 0
+        network = self.network(observation, recipe.hidden, recipe.latent + classes)
+        if self.settings.score == "auto":
+            observation.attach(network)
+        return Vae(observation, network, recipe.latent, classes, self.settings.plain)
+
+    def score(self, trained: Trained) -> Score:
+        textbook = {"reconstruction": Reconstruction, "elbo": Elbo}.get(self.settings.score)
+        return textbook(trained.vae) if textbook else self.default_score(trained)
+
+    def calibration_rows(self, held_out: Array) -> Array:
+        return held_out
+
+    def facts(self) -> dict[str, Any]:
+        """For the `training` field of model.json."""
+        return {"arch": self.arch}
+
+    def completed(self, files: ModelFiles, trained: Trained) -> ModelFiles:
+        """A last step, for what needs the calibrated model to run."""
+        return files
