@@ -39,7 +39,7 @@ def table_of(rows: Array) -> Any:
 def alone(model: Model, rows: Array) -> Callable[[], float]:
     """Measures rows a second, in the best of three ways to use all cores."""
     cores, graph = os.cpu_count() or 1, model.files.graphs["scorer.onnx"]
-    single, shared, pool = open_session(graph, "cpu"), open_session(graph, "cpu", cores), ThreadPoolExecutor(cores)
+    single, shared, pool = open_session(graph), open_session(graph, cores), ThreadPoolExecutor(cores)
 
     def rate(session: Any, shares: int, size: int) -> float:
         def run(share: Array) -> None:

@@ -61,7 +61,7 @@ def benchmark_models() -> tuple[Path, Path]:
 
 def alone(graph: Path, outputs: list[str], inputs: dict[str, Array]) -> tuple[Array, Run]:
     """ONNX Runtime's first output, and its calls in a loop on the servers' core."""
-    call = partial(open_session(graph.read_bytes(), "cpu").run, outputs, inputs)
+    call = partial(open_session(graph.read_bytes()).run, outputs, inputs)
 
     def run(seconds: float) -> Rate:
         os.sched_setaffinity(0, {0})

@@ -1,17 +1,16 @@
-"""On a machine with a GPU: proves that CUDA runs latentd's models, compares the results with the CPU's,
-and prints timings beside eager PyTorch. It needs `.[gpu,train]` and no data.
+"""Checks latentd on a machine with a GPU. It needs no checkout, data or network. Each part can run alone:
 
-With `--device cpu` it runs the same steps on the CPU, which checks the script and nothing else.
+training   trains each kind of model on CUDA and on the CPU, and compares the losses   [cpu,train] is enough
+inference  runs every graph at every batch size, and compares scores with the CPU's    [gpu], given --models
+speed      times scoring beside eager PyTorch                                          [gpu,train]
 """
 
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,50 +18,81 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-import torch
 
-from latentd import Unsupported
+import latentd
 from latentd.rows import Array
 from latentd_runtime.model import Model
-from latentd_runtime.sessions import PROVIDERS, ort, require_cuda, session_options
-from latentd_training import assembly, train
-from latentd_training.named_data import digits
-from latentd_training.scores import Score, run
+from latentd_training import train
 
 TOLERANCE = 1e-4
 BATCHES = (1, 64, 4096)
 
 
-def trained(rows: Any, device: str, **settings: Any) -> tuple[Model, Score]:
-    """The model, and the torch module that it was exported from."""
-    with mock.patch.object(assembly, "export_graphs", wraps=vars(assembly)["export_graphs"]) as export:
-        model = train(rows, device=device, epochs=3, **settings)
-    return model, export.call_args.args[0]
+def walks(count: int, columns: int) -> Array:
+    return np.random.default_rng(0).normal(size=(count, columns)).cumsum(axis=1)
 
 
-def providers_used(model: Model, rows: Any, device: str) -> Counter[str]:
-    """From ONNX Runtime's own profile of the scorer."""
-    tensor = model.codec.read(rows).tensor[:8]
-    with tempfile.TemporaryDirectory() as folder:
-        options = session_options(device, batch=len(tensor))
-        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
-        session = ort.InferenceSession(model.files.graphs["scorer.onnx"], options, providers=[PROVIDERS[device]])
-        session.run(None, {"rows": tensor})
-        events = json.loads(Path(session.end_profiling()).read_text())
-    return Counter(event["args"]["provider"] for event in events if "provider" in event.get("args", {}))
+def table(count: int) -> dict[str, Array]:
+    """Numbers, gaps and categories."""
+    a, b, c, d = walks(count, 4).T
+    modes = np.array(["idle", "normal", "boost"], object)[np.digitize(a, [-1, 1])]
+    return {"mode": modes, "speed": (1500 + 80 * b).round(), "flow": c, "vibration": np.where(d > 3, np.nan, d)}
 
 
-def check(name: str, model: Model, rows: Array, device: str) -> bool:
-    on_device, on_cpu = Model(model.files, device=device), Model(model.files, device="cpu")
-    for call in on_device.example_calls(3):  # every graph must load and run
-        on_device.answer(call)
-    wanted = on_cpu.score(rows).score
-    got = np.concatenate([on_device.score(part).score for part in np.split(rows, [1, 6, 70])])
-    strays = np.abs(got / wanted - 1)
-    nodes = providers_used(model, rows, device)
-    print(f"{name}: nodes ran on {dict(nodes)}; scores differ from the CPU's by {strays.max():.1e} at most")
-    # In a table, a row that lies midway between two centres may go to either.
-    return set(nodes) == {PROVIDERS[device][0]} and bool(np.quantile(strays, 0.999) < TOLERANCE)
+def images(count: int, *shape: int) -> Array:
+    return (128 + 100 * np.sin(walks(count, int(np.prod(shape))) / 4)).astype(np.uint8).reshape(count, *shape)
+
+
+# Backbones get random weights, as only their operators matter.
+VIT = {"model_type": "dinov2", "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 70}
+RESNET = {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1, 1, 1, 1]}
+
+# Rows and settings. A line here puts a kind, with every graph in its folder, through this check and tests/cuda.
+KINDS: dict[str, tuple[Any, dict[str, Any]]] = {
+    "table": (table(400), {}),
+    "conditional-table": (table(400), {"label_column": "mode", "conditional": True, "score": "elbo"}),
+    "array": (walks(400, 10), {}),
+    "mlp": (images(200, 12, 12), {"arch": "mlp"}),
+    "conv": (images(200, 12, 12, 3), {"arch": "conv", "labels": np.arange(200) % 3, "conditional": True}),
+    "vit-features": (images(40, 56, 56), {"arch": "features", "backbone": VIT, "image_size": (56, 56)}),
+    "resnet-features": (images(40, 64, 64, 3), {"arch": "features", "backbone": RESNET, "image_size": (64, 64)}),
+}
+
+
+def train_kind(kind: str, out: Path | None, device: str, epochs: int = 20, **options: Any) -> Model:
+    rows, settings = KINDS[kind]
+    with tempfile.TemporaryDirectory() as backbone:
+        if "backbone" in settings:
+            import torch
+            from transformers import AutoConfig, AutoModel
+
+            torch.manual_seed(0)
+            AutoModel.from_config(AutoConfig.for_model(**settings["backbone"])).save_pretrained(backbone)
+            settings = {**settings, "backbone": backbone}
+        return train(rows, out, device=device, epochs=epochs, overwrite=True, **settings, **options)
+
+
+def check_training(kind: str, folder: Path, device: str) -> tuple[bool, str]:
+    on_device, on_cpu = (
+        train_kind(kind, out, where).manifest.training["validation_loss"]
+        for out, where in ((folder, device), (None, "cpu"))
+    )
+    # Loosely, because the two draw different noise.
+    return on_device < on_cpu + 0.25 * abs(on_cpu) + 1, f"validation loss {on_device:g}, and {on_cpu:g} on the CPU"
+
+
+def check_inference(kind: str, folder: Path, device: str) -> tuple[bool, str]:
+    if not folder.exists():
+        train_kind(kind, folder, "cpu")
+    on_device, on_cpu = latentd.load(folder, device=device), latentd.load(folder, device="cpu")
+    # A session opens only with all its nodes on CUDA, and is used only if it gives the CPU's results.
+    for size in on_device.graphs.batch_sizes:
+        for call in on_device.example_calls(size):
+            on_device.answer(call)
+    got, wanted = (model.score(KINDS[kind][0]).score for model in (on_device, on_cpu))
+    strays = np.abs(got - wanted) / np.maximum(np.abs(wanted), np.median(np.abs(wanted)))
+    # A row that lies midway between two centres may go to either.
+    return bool((~(strays <= TOLERANCE)).sum() <= 1), f"scores differ from the CPU's by {strays.max():.1e} at most"
 
 
 def microseconds(function: Callable[[], object]) -> float:
@@ -74,43 +104,52 @@ def microseconds(function: Callable[[], object]) -> float:
     return 1e6 * float(np.median(seconds[10:]))
 
 
-def print_timings(model: Model, score: Score, images: Array, device: str) -> None:
-    """Each from uint8 on the host to scores on the host."""
-    on_device, score = Model(model.files, device=device), score.to(device)
+def check_speed(device: str) -> tuple[bool, str]:
+    """The MNIST MLP, from uint8 on the host to scores on the host. It passes if the two give the same scores."""
+    import torch
+
+    rows = images(max(BATCHES), 28, 28)
+    with mock.patch("torch.onnx.export", wraps=torch.onnx.export) as export:
+        files = train(rows, device="cpu", epochs=1, arch="mlp", hidden=[400], latent=20, score="reconstruction").files
+    module = next(call.args[0] for call in export.call_args_list if "score" in call.kwargs["output_names"]).to(device)
+    model = Model(files, device=device)
 
     @torch.inference_mode()
-    def eager(rows: Array) -> object:
-        return score(run(score.vae, torch.from_numpy(rows).to(device)))[0].cpu().numpy()
+    def eager(batch: Array) -> Any:
+        return module(torch.from_numpy(batch).to(device))[0].cpu().numpy()
 
-    print("\n| batch | latentd, µs | eager PyTorch, µs | ratio |\n|---|---|---|---|")
+    lines = ["\n| batch | latentd, µs | eager PyTorch, µs | ratio |", "|---|---|---|---|"]
     for size in BATCHES:
-        rows = np.resize(images, (size, *images.shape[1:]))
-        ours, theirs = microseconds(partial(on_device.score, rows)), microseconds(partial(eager, rows))
-        print(f"| {size} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.2f} |")
+        ours, theirs = (microseconds(partial(score, rows[:size])) for score in (model.score, eager))
+        lines.append(f"| {size} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.2f} |")
+    return np.allclose(model.score(rows).score, eager(rows), rtol=TOLERANCE), "\n".join(lines)
+
+
+def passes(name: str, check: Callable[[], tuple[bool, str]]) -> bool:
+    try:
+        passed, facts = check()
+    except Exception as error:  # time on a GPU is scarce, so one failure must not hide the next
+        passed, facts = False, str(error) if isinstance(error, latentd.Error) else repr(error)
+    print(f"{'ok' if passed else 'FAILED'}: {name}: {facts}", flush=True)
+    return passed
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    device = parser.parse_args().device
-    if device == "cuda":
-        require_cuda()
-        print(f"{torch.cuda.get_device_name()}, ONNX Runtime {ort.__version__}, PyTorch {torch.__version__}")
-    images = np.pad(digits()[0].repeat(3, 1).repeat(3, 2), ((0, 0), (2, 2), (2, 2)))
-    table = np.random.default_rng(0).normal(size=(4000, 12)).cumsum(axis=1)
-    table[::7, 0], table[:, 1] = np.nan, table[:, 1] > 0
-    mlp, eager = trained(images, device, arch="mlp", hidden=[400], latent=20, score="reconstruction")
-    passed = [
-        check("MLP", mlp, images, device),
-        check("convolutional", trained("digits", device, conditional=True, image_size=(28, 28))[0], images, device),
-        check("table", trained(table, device, categorical=["1"])[0], table, device),
-    ]
-    print_timings(mlp, eager, images, device)
-    sys.exit(0 if all(passed) else "FAILED: a graph ran elsewhere, or its scores strayed")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--part", action="append", choices=["training", "inference", "speed"], help="default: all")
+    parser.add_argument("--kind", action="append", choices=list(KINDS), help="default: all")
+    parser.add_argument("--models", type=Path, help="where training leaves its models, and inference finds them")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu checks only this script")
+    options, results = parser.parse_args(), []
+    with tempfile.TemporaryDirectory() as scratch:
+        for part, check in (("training", check_training), ("inference", check_inference)):
+            for kind in (options.kind or KINDS) if part in (options.part or [part]) else ():
+                folder = (options.models or Path(scratch)) / kind
+                results.append(passes(f"{part} of {kind}", partial(check, kind, folder, options.device)))
+    if "speed" in (options.part or ["speed"]):
+        results.append(passes("speed", partial(check_speed, options.device)))
+    sys.exit(0 if all(results) else 1)
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except Unsupported as error:
-        sys.exit(f"FAILED: {error}")
+    main()

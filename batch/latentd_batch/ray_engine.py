@@ -1,11 +1,11 @@
-"""Shards on Ray actors: one for each GPU if there are any, and otherwise one for each CPU."""
+"""Shards on Ray actors: one for each GPU if the model runs there, and otherwise one for each CPU."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,11 @@ from latentd_batch.models import open_model
 from latentd_batch.plan import Shard
 from latentd_batch.shards import Advance, run_shards
 from latentd_batch.task import Counts, Task, Worker
+from latentd_runtime.cuda.driver import CudaUnfit
 from latentd_runtime.folder import ModelFiles
 from latentd_runtime.model import Model
+
+log = logging.getLogger("latentd")
 
 _RESTARTS = 3
 
@@ -71,23 +74,42 @@ def run_on_ray(
         logging_level=logging.WARNING,
         log_to_driver=False,
     )
+    left = {shard.number: shard for shard in shards}
+
+    def run_on(device: str, count: int) -> None:
+        open_worker = partial(_open_worker, model, version, device, task, heatmaps)
+        for shard, counts in _on_actors(ray, count, device == "cuda", open_worker, folder, list(left.values())):
+            advance(left.pop(shard.number), counts, 1)
+
     try:
         resources = ray.cluster_resources()
         gpus = 0 if device == "cpu" or isinstance(model, str) else int(resources.get("GPU", 0))
         if device == "cuda" and not gpus:
             raise Unsupported("the Ray cluster has no GPU")
-        actor = ray.remote(num_cpus=1, num_gpus=min(gpus, 1), max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(
-            _Actor
-        )
-        count = min(len(shards), gpus or int(resources.get("CPU", 1)))
-        pool = ray.util.ActorPool(
-            [actor.options(scheduling_strategy="SPREAD").remote(Path.cwd()) for _ in range(count)]
-        )
-        open_worker = partial(_open_worker, model, version, "cuda" if gpus else "cpu", task, heatmaps)
-        shared = ray.put(open_worker), ray.put(folder)
-        for shard, counts in pool.map_unordered(lambda free, shard: free.run.remote(*shared, shard), list(shards)):
-            advance(shard, counts, 1)
+        if gpus:
+            try:
+                run_on("cuda", gpus)
+            except CudaUnfit as error:
+                if device == "cuda":
+                    raise
+                # Here and not in each actor, which would leave one core working for each GPU, and tell nobody.
+                log.warning("the job runs on the cluster's CPUs. %s", error)
+        if left:
+            run_on("cpu", int(resources.get("CPU", 1)))
+    finally:
+        ray.shutdown()
+
+
+def _on_actors(
+    ray: Any, count: int, on_gpus: bool, open_worker: Callable[[], Worker], folder: JobFolder, shards: list[Shard]
+) -> Iterator[tuple[Shard, Counts]]:
+    actor = ray.remote(num_cpus=1, num_gpus=int(on_gpus), max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(_Actor)
+    actors = [actor.options(scheduling_strategy="SPREAD").remote(Path.cwd()) for _ in range(min(len(shards), count))]
+    shared = ray.put(open_worker), ray.put(folder)
+    try:
+        yield from ray.util.ActorPool(actors).map_unordered(lambda free, shard: free.run.remote(*shared, shard), shards)
     except ray.exceptions.RayTaskError as error:
         raise error.cause from None
     finally:
-        ray.shutdown()
+        for each in actors:
+            ray.kill(each)

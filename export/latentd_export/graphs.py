@@ -51,7 +51,7 @@ def export_graph(module: torch.nn.Module, inputs: Mapping[str, Array], outputs: 
 
 def check_graph(graph: bytes, inputs: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
     """At two batch sizes, neither of which it was traced with."""
-    session = open_session(graph, "cpu", torch.get_num_threads())
+    session = open_session(graph, torch.get_num_threads())
     together = session.run(list(expected), dict(inputs))
     alone = session.run(list(expected), {name: array[:1] for name, array in inputs.items()})
     for (name, wanted), all_rows, first_row in zip(expected.items(), together, alone, strict=True):

@@ -26,7 +26,6 @@ class Model(Blocking):
         self.version = files.version
         self.manifest = files.manifest
         self.graphs = Graphs(files, device, threads)
-        self.device = self.graphs.device
         self.kind = kind_of(self.manifest.schema)(files, self.graphs)
         self.codec = self.kind.codec
         self.sizes = Sizes(self.kind.row_values, self.manifest.latent_size, self.kind.effort_per_value)
@@ -40,9 +39,16 @@ class Model(Blocking):
             operations.SAMPLE: generating.sample,
         }
         self._preparers = {key: prepare for key, prepare in preparers.items() if key.name in self.manifest.operations}
+        self.graphs.settle_device(
+            lambda: {work.stage.file: work.inputs for work in map(self.prepare, self.example_calls(1))}
+        )
 
     def __repr__(self) -> str:
         return f"<latentd model {self.name!r}, version {self.version}, on {self.graphs.choice}>"
+
+    @property
+    def device(self) -> str:
+        return self.graphs.device
 
     @property
     def threshold(self) -> float:

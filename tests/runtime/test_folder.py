@@ -55,7 +55,7 @@ def test_a_graph_cannot_read_its_weights_from_another_file(copy, monkeypatch):
     onnx.save(onnx.load("scorer.onnx"), "scorer.onnx", save_as_external_data=True, location="weights")
     edit_manifest(copy, files={"scorer.onnx": hashlib.sha256(Path("scorer.onnx").read_bytes()).hexdigest()})
     with pytest.raises(latentd.InvalidInput, match="can't be loaded"):
-        latentd.load(copy)
+        latentd.load(copy).graphs.session("scorer.onnx")
 
 
 def test_only_a_model_is_replaced_and_only_when_asked(copy, models):

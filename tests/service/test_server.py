@@ -1,6 +1,5 @@
 import json
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -187,32 +186,6 @@ def test_sigterm_finishes_what_was_accepted(heavy):
         assert [call.result() for call in calls] == [len(many)] * 8
         assert server.process.wait(10) == 0
     assert all(json.loads(line)["level"] == "info" for line in server.lines)
-
-
-def test_a_failed_gpu_fails_the_liveness_probe(models, tmp_path):
-    script = f"""
-import os
-from latentd_runtime import graphs, sessions
-from latentd_cli.main import main
-
-def run(self, outputs, inputs, real=sessions.CpuSession.run):
-    if os.path.exists({str(tmp_path / "broken")!r}):
-        raise RuntimeError("CUDA failure 700")
-    return real(self, outputs, inputs)
-
-graphs.require_cuda = lambda: None
-graphs.PaddedSession = lambda graph, rows, device: sessions.CpuSession(graph, rows, 1)
-sessions.CpuSession.run = run
-main()
-"""
-    with Server(
-        command=[sys.executable, "-c", script, "serve", str(models / "array"), "--grpc-port=0", "--http-port=0"]
-    ) as server:
-        assert http(f"{server.url}/v2/health/live")[0] == 200
-        (tmp_path / "broken").touch()
-        with pytest.raises(latentd.Unavailable, match="GPU"):
-            server.client(timeout=0.5).score(correlated(1))
-        assert http(f"{server.url}/v2/health/live")[0] == 503
 
 
 def test_spans_reach_an_opentelemetry_collector(models, recorder):

@@ -12,7 +12,6 @@ import numpy as np
 from latentd.calls import Call
 from latentd.errors import InvalidInput, Overloaded
 from latentd_runtime.model import Model
-from latentd_runtime.sessions import padded_sizes
 from latentd_runtime.stages import Work
 from latentd_service.engine.arrivals import Arrivals
 from latentd_service.engine.batcher import Batcher, StageTiming
@@ -31,8 +30,10 @@ class Warmed:
 
 def warm(model: Model) -> Warmed:
     """Run every graph, so that a broken one fails here and no caller pays for a first run."""
-    chunk, threads = model.manifest.batch_rows, model.graphs.threads
-    rows = padded_sizes(chunk)[-1] if model.device == "cuda" else chunk * threads if chunk > 1 else 1
+    *smaller, rows = model.graphs.batch_sizes
+    for size in smaller:
+        for work in map(model.prepare, model.example_calls(size)):
+            work.stage.run(work.inputs)
     timings = {}
     for one, many in zip(model.example_calls(1), model.example_calls(rows), strict=True):
         work = model.prepare(one)

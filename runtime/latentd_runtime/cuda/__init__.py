@@ -1,0 +1,1 @@
+"""Running graphs on an NVIDIA GPU, once it has proved that it can."""
