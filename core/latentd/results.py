@@ -43,6 +43,15 @@ class Incident(NamedTuple):
         return {**self._asdict(), **times, "causes": [cause._asdict() for cause in self.causes]}
 
 
+class Course(NamedTuple):
+    """How a call's rows lay in time."""
+
+    newest_first: bool  # they came in that order, and were judged from the last to the first
+    first_time: float  # the earliest, in seconds since 1970 or as the column's own number; NaN if there is none
+    late_rows: int  # older than their series' latest row
+    opened_at: list[int]  # the row at which each new incident was raised
+
+
 def latest_reports(incidents: Iterable[Incident]) -> list[Incident]:
     """Each incident once, as it was last reported."""
     return list({(incident.group, incident.start): incident for incident in incidents}.values())
@@ -63,7 +72,7 @@ class Scores:
     # For a series, and of the call as a whole:
     state: bytes | None = None
     incidents: list[Incident] | None = None  # those that were open during any of these rows
-    newest_first: bool = False  # the rows came in that order, and were judged from the last to the first
+    course: Course | None = None
 
     def __len__(self) -> int:
         return len(self.score)
@@ -79,6 +88,10 @@ class Scores:
             None if self.heatmap is None else self.heatmap[rows],
             None if self.error is None else self.error[rows],
         )
+
+    @property
+    def incidents_opened(self) -> int:
+        return len(self.course.opened_at) if self.course else 0
 
     def mark(self, row: int, error: InvalidInput) -> None:
         """Replace a row's results with its error."""

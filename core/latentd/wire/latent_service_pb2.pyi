@@ -269,12 +269,10 @@ class ScoreResponse(google.protobuf.message.Message):
     PACKED_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
     INCIDENTS_FIELD_NUMBER: builtins.int
-    NEWEST_FIRST_FIELD_NUMBER: builtins.int
+    COURSE_FIELD_NUMBER: builtins.int
     model_version: builtins.str
     state: builtins.bytes
     """Set for a series. Send it with the next call."""
-    newest_first: builtins.bool
-    """The rows came newest first, and were judged from the last to the first."""
     @property
     def score(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
     @property
@@ -299,6 +297,8 @@ class ScoreResponse(google.protobuf.message.Message):
     def incidents(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Incident]:
         """Those that were open during any of these rows."""
 
+    @property
+    def course(self) -> global___Course: ...
     def __init__(
         self,
         *,
@@ -313,13 +313,45 @@ class ScoreResponse(google.protobuf.message.Message):
         packed: global___PackedScores | None = ...,
         state: builtins.bytes | None = ...,
         incidents: collections.abc.Iterable[global___Incident] | None = ...,
-        newest_first: builtins.bool = ...,
+        course: global___Course | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_state", b"_state", "heatmap", b"heatmap", "packed", b"packed", "state", b"state"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_state", b"_state", "anomaly", b"anomaly", "causes", b"causes", "error", b"error", "heatmap", b"heatmap", "incidents", b"incidents", "model_version", b"model_version", "newest_first", b"newest_first", "p_value", b"p_value", "packed", b"packed", "reconstruction_error", b"reconstruction_error", "score", b"score", "state", b"state"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_state", b"_state", "course", b"course", "heatmap", b"heatmap", "packed", b"packed", "state", b"state"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_state", b"_state", "anomaly", b"anomaly", "causes", b"causes", "course", b"course", "error", b"error", "heatmap", b"heatmap", "incidents", b"incidents", "model_version", b"model_version", "p_value", b"p_value", "packed", b"packed", "reconstruction_error", b"reconstruction_error", "score", b"score", "state", b"state"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_state", b"_state"]) -> typing.Literal["state"] | None: ...
 
 global___ScoreResponse = ScoreResponse
+
+@typing.final
+class Course(google.protobuf.message.Message):
+    """How the rows of a call to a series lay in time."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NEWEST_FIRST_FIELD_NUMBER: builtins.int
+    FIRST_TIME_FIELD_NUMBER: builtins.int
+    LATE_ROWS_FIELD_NUMBER: builtins.int
+    OPENED_AT_FIELD_NUMBER: builtins.int
+    newest_first: builtins.bool
+    """They came in that order, and were judged from the last to the first."""
+    first_time: builtins.float
+    """The earliest, in seconds since 1970 or as the column's own number; NaN if there is none."""
+    late_rows: builtins.int
+    """How many were older than their series' latest row."""
+    @property
+    def opened_at(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The row at which each new incident was raised."""
+
+    def __init__(
+        self,
+        *,
+        newest_first: builtins.bool = ...,
+        first_time: builtins.float = ...,
+        late_rows: builtins.int = ...,
+        opened_at: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["first_time", b"first_time", "late_rows", b"late_rows", "newest_first", b"newest_first", "opened_at", b"opened_at"]) -> None: ...
+
+global___Course = Course
 
 @typing.final
 class PackedScores(google.protobuf.message.Message):

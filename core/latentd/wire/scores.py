@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from latentd.calls import Options
-from latentd.results import Cause, Incident, Scores
+from latentd.results import Cause, Course, Incident, Scores
 from latentd.wire.rows import read_tensor, read_value, write_tensor
 
 if TYPE_CHECKING:
@@ -35,7 +35,9 @@ def write_scores(response: pb.ScoreResponse, scores: Scores, raw: bool) -> None:
     if scores.error is not None:
         response.error.extend([error or "" for error in scores.error])
     if scores.state is not None:
-        response.state, response.newest_first = scores.state, scores.newest_first
+        response.state = scores.state
+        if scores.course:
+            response.course.CopyFrom(type(response.course)(**scores.course._asdict()))
         for incident in scores.incidents or ():
             _write_incident(response.incidents.add(), incident)
 
@@ -80,7 +82,8 @@ def read_scores(response: pb.ScoreResponse, options: Options) -> Scores:
     if options.mark_bad_rows:
         scores.error = [error or None for error in response.error]
     if response.HasField("state"):
-        scores.state, scores.newest_first = response.state, response.newest_first
+        scores.state, course = response.state, response.course
+        scores.course = Course(course.newest_first, course.first_time, course.late_rows, course.opened_at[:])
         scores.incidents = [_read_incident(incident) for incident in response.incidents]
     return scores
 
