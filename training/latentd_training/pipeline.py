@@ -15,22 +15,24 @@ import msgspec
 import numpy as np
 import torch
 
-from latentd.errors import InvalidInput, Unsupported
+from latentd.errors import InvalidInput
 from latentd.rows import Array
 from latentd_files.locations import locate
 from latentd_runtime.cores import usable_cores
-from latentd_runtime.folder import write_folder
+from latentd_runtime.folder import ModelFiles, write_folder
 from latentd_runtime.manifest import Manifest
 from latentd_runtime.model import Model
 from latentd_training.assembly import assemble
 from latentd_training.checkpoints import Checkpoints
 from latentd_training.data.given import open_data
 from latentd_training.data.splits import Split, split
+from latentd_training.devices import choose_device, fit_on
 from latentd_training.kinds.base import Kind
 from latentd_training.kinds.choice import read_as_its_kind
 from latentd_training.layers import activations
 from latentd_training.live_view import LiveView
 from latentd_training.loop import StoredExamples, Trainer
+from latentd_training.observation import Observation
 from latentd_training.settings import Settings
 
 log = logging.getLogger("latentd")
@@ -52,28 +54,16 @@ class Run:
 
 
 def run_training(data: Any, labels: Any, settings: Settings, earlier: Manifest | None, run: Run) -> Model:
-    device = _torch_device(run.device)
+    device = choose_device(run.device)
     if run.out is not None and run.tensorboard and _is_inside(run.tensorboard, run.out):
         raise InvalidInput("--tensorboard can't be inside --out, which holds the model alone")
-    with _own_torch_state(settings.seed, device), ExitStack() as cleanup:
+    with _own_torch_state(settings.seed, device):
         kind = read_as_its_kind(open_data(data, settings, earlier, labels))
         if settings.conditional:
             _require_labels(kind)
-        generator = np.random.default_rng(settings.seed)
-        parts = split(len(kind.tensor), kind.examples.labels, generator)
-        trainer = _make_trainer(kind, parts, settings, device)
-        log.info(
-            "training on %s of %s rows, on %s; the others validate and calibrate",
-            f"{len(parts.training):,}",
-            f"{len(kind.tensor):,}",
-            "CUDA" if device == "cuda" else "the CPU",
-        )
-
         fingerprint = functools.cache(lambda: _fingerprint(settings, kind))
         checkpoints = None if run.out is None else Checkpoints(run.out, fingerprint)
-        view = cleanup.enter_context(closing(LiveView(run.tensorboard))) if run.tensorboard else None
-        trainer.fit(checkpoints, run.resume, view)
-        files = assemble(trainer, kind, parts, generator)
+        trainer, files = fit_on(device, run.device, functools.partial(_fit, kind, checkpoints, run))
 
     if run.out is not None and checkpoints:
         files.name = locate(run.out).name
@@ -82,17 +72,26 @@ def run_training(data: Any, labels: Any, settings: Settings, earlier: Manifest |
     return Model(files, device="cpu" if run.device == "cpu" else "auto")
 
 
+def _fit(kind: Kind, checkpoints: Checkpoints | None, run: Run, device: str) -> tuple[Trainer, ModelFiles]:
+    generator = np.random.default_rng(kind.settings.seed)
+    parts = split(len(kind.tensor), kind.examples.labels, generator)
+    observation = kind.observation(torch.from_numpy(kind.tensor[parts.training]))
+    with ExitStack() as cleanup:
+        cleanup.callback(observation.cpu)  # the kind may hold a part of it, which a second attempt needs back
+        trainer = _make_trainer(kind, observation, parts, device)
+        log.info(
+            "training on %s of %s rows, on %s; the others validate and calibrate",
+            f"{len(parts.training):,}",
+            f"{len(kind.tensor):,}",
+            "CUDA" if device == "cuda" else "the CPU",
+        )
+        view = cleanup.enter_context(closing(LiveView(run.tensorboard))) if run.tensorboard else None
+        trainer.fit(checkpoints, run.resume, view)
+        return trainer, assemble(trainer, kind, parts, generator)
+
+
 def _is_inside(path: str | os.PathLike[str], folder: str | os.PathLike[str]) -> bool:
     return f"{locate(path).resolved()}/".startswith(f"{locate(folder).resolved()}/")
-
-
-def _torch_device(asked: str) -> str:
-    if asked not in ("auto", "cpu", "cuda"):
-        raise InvalidInput(f"device must be 'auto', 'cpu' or 'cuda', not {asked!r}")
-    if asked == "cuda" and not torch.cuda.is_available():
-        reason = "it finds no GPU with a working driver" if torch.version.cuda else "this build has no CUDA"
-        raise Unsupported(f"PyTorch can't train on CUDA: {reason}")
-    return "cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu"
 
 
 @contextmanager
@@ -120,24 +119,24 @@ def _require_labels(kind: Kind) -> None:
         raise kind.examples.place(InvalidInput("--conditional needs a label on every row", int(unlabelled[0])))
 
 
-def _make_trainer(kind: Kind, parts: Split, settings: Settings, device: str) -> Trainer:
-    training_rows = torch.from_numpy(kind.tensor[parts.training])
-    observation = kind.observation(training_rows).to(device)
+def _make_trainer(kind: Kind, observation: Observation, parts: Split, device: str) -> Trainer:
+    settings = kind.settings
+    observation.to(device)
 
-    def examples(indexes: Array, rows: torch.Tensor) -> StoredExamples:
+    def examples(indexes: Array) -> StoredExamples:
         with torch.no_grad():
-            stored, owners = observation.stored(rows.to(device))
+            stored, owners = observation.stored(torch.from_numpy(kind.tensor[indexes]).to(device))
         indexes, weights = indexes[owners.numpy()], kind.examples.weights
         labels = torch.from_numpy(kind.examples.labels[indexes]).to(device)
         return StoredExamples(stored, labels, None if weights is None else torch.from_numpy(weights[indexes]))
 
-    training = examples(parts.training, training_rows)
-    validation = examples(parts.validation, torch.from_numpy(kind.tensor[parts.validation]))
+    training, validation = examples(parts.training), examples(parts.validation)
     every = -(-len(validation.stored) // _MOST_VALIDATION_EXAMPLES)
     validation = StoredExamples(validation.stored[::every], validation.labels[::every])
     count = len(training.stored)
     recipe = kind.recipe(observation, count).under(settings, count)
-    vae = kind.vae(observation, recipe).to(device)
+    # Built on the CPU, so that no part has to think of devices while it makes its buffers.
+    vae = kind.vae(observation.cpu(), recipe).to(device)
     if (
         recipe.batch_size * sum(output[0].numel() for output in activations(vae, training.stored[:2]).values())
         < _VALUES_WORTH_THREADS

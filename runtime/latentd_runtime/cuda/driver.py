@@ -37,6 +37,12 @@ class OutOfMemory(CudaUnfit):
     pass
 
 
+class WrongResults(CudaUnfit):
+    def __init__(self, where: str) -> None:
+        super().__init__(f"the GPU's results differ from the CPU's, in {where}", "check the card and its driver")
+        self.args = (where,)  # for pickle
+
+
 def require_cuda() -> None:
     if _started_by() != os.getpid():
         raise CudaUnfit("this process was forked after CUDA had started", "start processes with 'spawn'")
@@ -46,7 +52,7 @@ def require_cuda() -> None:
 def _started_by() -> int:
     if PROVIDER not in ort.get_available_providers():
         raise NoCuda("this ONNX Runtime has no CUDA", 'uninstall onnxruntime, then pip install ".[gpu]"')
-    _check_driver()
+    check_driver("ONNX Runtime", ort.cuda_version)
     # It prints what it can't load, and stdout may be carrying results.
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         ort.preload_dlls()
@@ -58,17 +64,17 @@ def _started_by() -> int:
     return os.getpid()
 
 
-def _check_driver() -> None:
+def check_driver(library: str, built_for: str) -> None:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         raise NoCuda("no NVIDIA driver is installed", "in a container, pass --gpus all") from None
     version, count = ctypes.c_int(), ctypes.c_int()
     driver.cuDriverGetVersion(ctypes.byref(version))
-    major, minor, needed = version.value // 1000, version.value % 1000 // 10, int(ort.cuda_version.partition(".")[0])
+    major, minor, needed = version.value // 1000, version.value % 1000 // 10, int(built_for.partition(".")[0])
     if major < needed:
         raise CudaUnfit(
-            f"the NVIDIA driver is too old, as it supports CUDA {major}.{minor} and ONNX Runtime needs {needed}",
+            f"the NVIDIA driver is too old, as it supports CUDA {major}.{minor} and {library} needs {needed}",
             f"install driver {_FIRST_DRIVERS[needed]} or later" if needed in _FIRST_DRIVERS else "upgrade it",
         )
     status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
@@ -78,20 +84,20 @@ def _check_driver() -> None:
         raise NoCuda("the NVIDIA driver shows no GPU", "check nvidia-smi and CUDA_VISIBLE_DEVICES")
 
 
-def diagnosis(error: Exception, graph: str) -> CudaUnfit:
-    """ONNX Runtime gives only text, in which the cause lies between C++ signatures and source paths."""
+def diagnosis(error: Exception, library: str, graph: str = "") -> CudaUnfit:
+    """The libraries give only text, in which the cause lies between C++ signatures and source paths."""
     text = first_line(error)
     if re.search("Failed to allocate memory|out of memory|ALLOC_FAILED", text):
         return OutOfMemory("the GPU is out of memory", "free some, or use --device cpu")
     if re.search("no kernel image|ARCH_MISMATCH", text):
         return CudaUnfit(
-            f"this ONNX Runtime has no kernel image for the GPU, whose compute capability is {_capability()}",
+            f"this {library} has no kernel image for the GPU, whose compute capability is {_capability()}",
             "docs/gpu.md lists the cards that it was built for",
         )
     if "assigned to the default CPU EP" in text:
         return CudaUnfit(f"{graph} has an operator that ONNX Runtime runs only on the CPU")
     failure = re.search(r"\bCU[A-Z]+ (failure|error) .*?(?= ; |$)", text)
-    return CudaUnfit(f"{graph} fails with {failure[0] if failure else text[-300:]}")
+    return CudaUnfit(f"{graph or library} fails with {failure[0] if failure else text[-300:]}")
 
 
 def _capability() -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from latentd.errors import Unavailable
 from latentd.rows import Array
-from latentd_runtime.cuda.driver import PROVIDER, CudaUnfit, OutOfMemory, diagnosis
+from latentd_runtime.cuda.driver import PROVIDER, CudaUnfit, OutOfMemory, WrongResults, diagnosis
 from latentd_runtime.cuda.trials import Trial
 from latentd_runtime.sessions import BATCH_AXIS, in_chunks, ort, session_options
 
@@ -62,7 +62,7 @@ class PaddedSession:
             try:
                 return self._padded(session, size, outputs, inputs)
             except Exception as error:  # its exceptions share no base
-                unfit = diagnosis(error, self._name)
+                unfit = diagnosis(error, "ONNX Runtime", self._name)
         raise unfit if isinstance(unfit, OutOfMemory) else Unavailable(f"the GPU has failed: {unfit.cause}")
 
     def open(self, size: int) -> Any:
@@ -79,12 +79,9 @@ class PaddedSession:
         except CudaUnfit:
             raise
         except Exception as error:
-            raise diagnosis(error, self._name) from None
+            raise diagnosis(error, "ONNX Runtime", self._name) from None
         if differing := trial.differing(results):
-            raise CudaUnfit(
-                f"the GPU's results differ from the CPU's, in {differing[0]} of {self._name}",
-                "check the card and its driver, or use --device cpu",
-            )
+            raise WrongResults(f"{differing[0]} of {self._name}")
         return session
 
     def _padded(self, session: Any, size: int, outputs: list[str], inputs: Sequence[Array]) -> list[Array]:
