@@ -20,3 +20,11 @@ class JsonFormatter(logging.Formatter):
         if record.exc_info and record.exc_info[0]:  # its type alone: the message might quote a request
             entry["error"] = record.exc_info[0].__name__
         return json.dumps(entry, default=str)
+
+
+def configure(as_json: bool) -> None:
+    log = logging.getLogger("latentd")
+    if not log.handlers:  # a worker, which the command line has not set up
+        log.addHandler(logging.StreamHandler())
+    for handler in log.handlers if as_json else ():
+        handler.setFormatter(JsonFormatter())

@@ -3,98 +3,116 @@
 from __future__ import annotations
 
 import asyncio
-import ctypes
-import gc
 import logging
-import platform
+import os
 import signal
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
-import uvloop
-
-from latentd_service.engine.handler import Handler
-from latentd_service.engine.metrics import Metrics
-from latentd_service.engine.registry import Registry
-from latentd_service.engine.tracing import configured_tracer
-from latentd_service.security import Certificates, Tokens, check_exposure
+from latentd.errors import InvalidInput
+from latentd_service import logs
+from latentd_service.crew import CAN_SHARE_PORTS, Crew
+from latentd_service.engine import memory
+from latentd_service.engine.watcher import Watcher
+from latentd_service.listening import Protocol, check_tls
+from latentd_service.security import check_exposure, read_tls, read_tokens
 from latentd_service.settings import ServerOptions
-from latentd_service.transports.grpc_server import GrpcServer
-from latentd_service.transports.http_server import HttpServer
 
 log = logging.getLogger("latentd")
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+Chore = Callable[[], Awaitable[object]]
+
+_PULSE_SECONDS = 0.5
 
 
 def serve(settings: ServerOptions) -> None:
     """Runs until SIGTERM or SIGINT."""
-    if platform.libc_ver()[0] == "glibc":
-        # By default each large message's memory goes back to the kernel, and faults in again for the next.
-        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 64 * 2**20)
-        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 16 * 2**20)
-    uvloop.run(_serve(settings))
+    if (settings.workers or 1) > 1 and not CAN_SHARE_PORTS:
+        raise InvalidInput("--workers needs Linux, which spreads a port's connections over processes")
+    run(settings, _serve(settings))
+
+
+def run(settings: ServerOptions, life: Coroutine[Any, Any, None]) -> None:
+    """Set up a process of the server, and its event loop."""
+    logs.configure(settings.json_logs)
+    memory.tune()
+    if sys.platform == "win32":
+        asyncio.run(life)
+    else:
+        import resource
+
+        import uvloop
+
+        with suppress(ValueError, OSError):  # the usual 1,024 descriptors are too few for a burst of connections
+            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        uvloop.run(life)
 
 
 async def _serve(settings: ServerOptions) -> None:
-    stopping = asyncio.Event()
+    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
 
     check_exposure(settings)
-    tokens = Tokens(settings.token_file) if settings.token_file else None
-    tls = (
-        Certificates(settings.tls_cert, settings.tls_key, settings.client_ca)
-        if settings.tls_cert and settings.tls_key
-        else None
-    )
-    metrics = Metrics()
-    handler = Handler(Registry(settings, metrics), metrics, configured_tracer())
-    await handler.registry.start()
+    crew = Crew(settings)
+    watcher = Watcher(settings.models, crew.first.registry, crew.publish)
+    reloads: list[Chore] = [partial(_reload_tokens, settings, crew), partial(_reload_tls, settings, crew)]
+    for reload in reloads:
+        await reload()
+    await watcher.start()
 
-    async with AsyncExitStack() as cleanup:
-        if handler.tracer:
-            cleanup.callback(handler.tracer.close)
-        grpc_server, http_server = GrpcServer(handler, tokens), HttpServer(handler, tokens)
-        ports = {}
-        if settings.admin_port is not None:
-            admin_server = HttpServer(handler, None, admin_only=True)
-            cleanup.push_async_callback(admin_server.stop)
-            ports["admin_port"] = await admin_server.start(settings.host, settings.admin_port, None)
-        cleanup.push_async_callback(lambda: asyncio.gather(grpc_server.stop(), http_server.stop()))
-        ports["http_port"] = await http_server.start(settings.host, settings.http_port, tls)
-        ports["grpc_port"] = await grpc_server.start(settings.host, settings.grpc_port, tls)
+    numbers: dict[Protocol, int] = {"grpc": settings.grpc_port, "http": settings.http_port}
+    if settings.admin_port is not None:
+        numbers["admin"] = settings.admin_port
+    await crew.first.listen(numbers, shared=False)
+    await crew.fill()
+    chores: list[tuple[Chore, float]] = [
+        (watcher.refresh, settings.reload_interval),
+        *((reload, settings.reload_interval) for reload in reloads),
+        # Reconnecting makes clients look the name up again, and so find new replicas.
+        (partial(crew.everywhere, "age_connections"), settings.max_connection_age),
+        (crew.look, _PULSE_SECONDS),
+    ]
+    tasks = [asyncio.create_task(_repeat(chore, interval)) for chore, interval in chores if interval]
+    ports = {f"{protocol}_port": port.number for protocol, port in crew.first.ports.items()}
+    message = "serving gRPC on %s:%d and HTTP on port %d"
+    log.info(message, settings.host, ports["grpc_port"], ports["http_port"], extra=ports)
 
-        if settings.reload_interval:
-            reloads: list[Callable[[], Awaitable[None]]] = [
-                handler.registry.refresh,
-                *(partial(asyncio.to_thread, part.reload) for part in (tokens, tls) if part),
-            ]
-            for reload in reloads:
-                cleanup.callback(asyncio.create_task(_repeat(reload, settings.reload_interval)).cancel)
-        gc.freeze()  # what start-up made stays, and scanning it would only add pauses
-        log.info(
-            "serving gRPC on %s:%d and HTTP on port %d",
-            settings.host,
-            ports["grpc_port"],
-            ports["http_port"],
-            extra=ports,
-        )
-
-        await stopping.wait()
-        handler.draining = True
-        log.info("draining")
-        await asyncio.sleep(settings.drain_delay)  # load balancers learn of it late, and keep sending
+    await stopping.wait()
+    tasks[-1].cancel()  # no worker may join from here on
+    await crew.everywhere("drain")
+    log.info("draining")
+    await asyncio.sleep(settings.drain_delay)  # load balancers learn of it late, and keep sending
+    for task in tasks:
+        task.cancel()
+    ended = await crew.stop()
     log.info("stopped")
+    if not ended:  # h2corn would wait for a client that reads nothing
+        os._exit(0)
 
 
-async def _repeat(reload: Callable[[], Awaitable[None]], interval: float) -> None:
+async def _reload_tokens(settings: ServerOptions, crew: Crew) -> None:
+    if settings.token_file and (tokens := await asyncio.to_thread(read_tokens, settings)) != crew.tokens:
+        await crew.use_tokens(tokens)
+
+
+async def _reload_tls(settings: ServerOptions, crew: Crew) -> None:
+    if settings.tls_cert and (tls := await asyncio.to_thread(read_tls, settings)) != crew.tls:
+        check_tls(tls)
+        await crew.use_tls(tls)
+        log.info("loaded the TLS certificates")
+
+
+async def _repeat(chore: Chore, interval: float) -> None:
     reported = ""
     while True:
         await asyncio.sleep(interval)
         try:
-            await reload()
+            await chore()
             reported = ""
         except Exception as error:  # whatever it was, the next look may go better
             if str(error) != reported:

@@ -54,6 +54,7 @@ def device(name):
         ("LatentdSaturated", queue(90), queue(30)),
         ("LatentdDrift", scored(30, 1), scored(23, 1)),
         ("LatentdDrift", scored(22, 5), scored(8, 0)),
+        ("LatentdIncident", {"incidents_total{}": "0x45 1x15"}, {"incidents_total{}": "0x20 1x40"}),
         ("LatentdReloadFailed", {"model_load_failed{}": "1x60"}, {"model_load_failed{}": "0x60"}),
         ("LatentdGpuUnused", device("cpu"), device("cuda")),
     ],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -38,8 +37,11 @@ def serve(
     ] = False,
     device: Annotated[Literal["auto", "cpu", "cuda"], _option("device", "Where the models run.")] = "auto",
     threads: Annotated[int | None, _option("threads", "For each model. [default: the CPU quota]", min=1)] = None,
+    workers: Annotated[
+        int | None, _option("workers", "Processes that take calls. [default: as the load needs]", min=1)
+    ] = None,
     max_queued_rows: Annotated[
-        int | None, _option("max-queued-rows", "For each model. [default: two seconds of work]", min=1)
+        int | None, _option("max-queued-rows", "For each model and worker. [default: two seconds of work]", min=1)
     ] = None,
     reload_interval: Annotated[
         float, _option("reload-interval", "Seconds between looks at the files; 0 for never.", min=0)
@@ -47,17 +49,20 @@ def serve(
     drain_delay: Annotated[
         float, _option("drain-delay", "Seconds to keep serving after SIGTERM, while not ready.", min=0)
     ] = 0.0,
+    read_timeout: Annotated[
+        float, _option("read-timeout", "Seconds that a sender may pause within a request.", min=0.1)
+    ] = 10.0,
+    max_connection_age: Annotated[
+        float, _option("max-connection-age", "Seconds until gRPC clients are asked to reconnect; 0 for never.", min=0)
+    ] = 300.0,
     log_format: Annotated[
         Literal["auto", "json", "text"], _option("log-format", "auto is text in a terminal, and otherwise JSON.")
     ] = "auto",
 ) -> None:
     """Serve models over gRPC and HTTP."""
     options = {name: value for name, value in locals().items() if name != "log_format"}
-    from latentd_service.logs import JsonFormatter
     from latentd_service.server import serve
     from latentd_service.settings import ServerOptions
 
-    if log_format == "json" or (log_format == "auto" and not sys.stderr.isatty()):
-        for handler in logging.getLogger("latentd").handlers:
-            handler.setFormatter(JsonFormatter())
-    serve(ServerOptions(**options))
+    json_logs = log_format == "json" or (log_format == "auto" and not sys.stderr.isatty())
+    serve(ServerOptions(**options, json_logs=json_logs))

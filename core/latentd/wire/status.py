@@ -2,10 +2,26 @@
 
 from __future__ import annotations
 
-from grpc import StatusCode
+from enum import IntEnum
 
 from latentd import errors
 from latentd.wire import latent_service_pb2 as pb
+
+
+class StatusCode(IntEnum):
+    """Those that we use."""
+
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    ABORTED = 10
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    UNAUTHENTICATED = 16
+
 
 CODES: dict[type[errors.Error], StatusCode] = {
     errors.InvalidInput: StatusCode.INVALID_ARGUMENT,
@@ -18,7 +34,7 @@ CODES: dict[type[errors.Error], StatusCode] = {
     errors.Unavailable: StatusCode.UNAVAILABLE,
     errors.DeadlineExceeded: StatusCode.DEADLINE_EXCEEDED,
 }
-_ERRORS = {code.value[0]: kind for kind, code in CODES.items()}
+_ERRORS = {code.value: kind for kind, code in CODES.items()}
 
 
 def code_of(error: errors.Error) -> StatusCode:
@@ -30,7 +46,7 @@ def error_of(code: int, message: str) -> errors.Error:
 
 
 def write_failure(failure: pb.Failure, error: errors.Error) -> None:
-    failure.code = code_of(error).value[0]
+    failure.code = code_of(error).value
     failure.message = str(error)
     if isinstance(error, errors.Overloaded):
         failure.fits = error.fits

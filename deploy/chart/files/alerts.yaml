@@ -49,6 +49,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The rows sent to {{ $labels.model }} no longer look like those it was calibrated on."}
 
+      - alert: LatentdIncident
+        expr: sum by (namespace, job, model) (increase(latentd_incidents_total[10m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.model }} has raised an incident in a series that it follows."}
+
       - alert: LatentdReloadFailed
         expr: max by (namespace, job, model) (latentd_model_load_failed) > 0
         for: 2m

@@ -15,7 +15,6 @@ import numpy as np
 from latentd.errors import DeadlineExceeded
 from latentd.rows import Array
 from latentd_runtime.stages import Stage
-from latentd_service.engine.arrivals import Arrivals
 from latentd_service.engine.metrics import ModelMetrics
 
 # A longer batch is no more efficient, and everything that arrives meanwhile waits for it.
@@ -24,13 +23,11 @@ _MOST_BATCH_ROWS = 8192
 _BATCHES_IN_A_ROW = 4
 # A hop to a thread costs more than a short batch, and a long one on the event loop stalls probes.
 _INLINE_SECONDS = 0.002
-# After this many batches of one call each, calls stop looking for company, except for one in this many.
-_LONE_STREAK = 16
 
 
 @dataclass
 class StageTiming:
-    """How long a stage takes, as measured when its model was warmed."""
+    """How long a stage takes, as measured when it was first used."""
 
     one_row: float
     per_row: float
@@ -66,14 +63,12 @@ class _Lane:
 class Batcher:
     """One for each model, with a thread of its own, so that a busy model can't starve another."""
 
-    def __init__(self, metrics: ModelMetrics, arrivals: Arrivals) -> None:
+    def __init__(self, metrics: ModelMetrics) -> None:
         self._metrics = metrics
-        self._arrivals = arrivals
         self._lanes: dict[Stage, _Lane] = {}  # only those with work, in the order of their turns
         self._thread = ThreadPoolExecutor(1, "latentd-model")
         self._loop = asyncio.get_running_loop()
         self._busy = False
-        self._lone_batches = 0
         self._slowdown = 1.0  # of recent long batches, against their timing
 
     def expected_seconds(self, timing: StageTiming, rows: int) -> float:
@@ -90,12 +85,7 @@ class Batcher:
         lane.tickets.append(ticket)
         if not self._busy:
             self._busy = True
-            if self._lone_batches > _LONE_STREAK and self._lone_batches % _LONE_STREAK:
-                self._run_next()
-            elif ticket.rows < timing.least_batch:
-                self._arrivals.after(self._run_next)
-            else:
-                self._loop.call_soon(self._run_next)
+            self._loop.call_soon(self._run_next)
         return ticket.future
 
     def _run_next(self) -> None:
@@ -109,7 +99,6 @@ class Batcher:
         if not batch:
             self._loop.call_soon(self._run_next)
             return
-        self._lone_batches = self._lone_batches + 1 if len(batch) == 1 else 0
         parts = [inputs for _, inputs in batch]
         inputs = parts[0] if len(parts) == 1 else [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
         self._metrics.batch_rows.observe(rows)
@@ -117,13 +106,13 @@ class Batcher:
             self._metrics.count_gaps(lane.stage, inputs[0])
         expected = lane.timing.seconds(rows)
         if expected < _INLINE_SECONDS:
-            self._finish(batch, _attempt(lane.stage, inputs))
+            self._finish(batch, attempt(lane.stage, inputs))
         else:
             self._thread.submit(self._run_off_loop, lane.stage, inputs, batch, expected)
 
     def _run_off_loop(self, stage: Stage, inputs: Sequence[Array], batch: Any, expected: float) -> None:
         started = time.monotonic()
-        outcome = _attempt(stage, inputs)
+        outcome = attempt(stage, inputs)
         self._slowdown += 0.2 * ((time.monotonic() - started) / expected - self._slowdown)
         self._loop.call_soon_threadsafe(self._finish, batch, outcome)
 
@@ -184,7 +173,7 @@ class RunFailed(Exception):
     """ONNX Runtime failed on rows that had passed every check."""
 
 
-def _attempt(stage: Stage, inputs: Sequence[Array]) -> Sequence[Array] | Exception:
+def attempt(stage: Stage, inputs: Sequence[Array]) -> Sequence[Array] | Exception:
     try:
         return stage.run(inputs)
     except Exception as error:

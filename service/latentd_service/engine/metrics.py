@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from latentd.results import Scores
@@ -61,15 +61,17 @@ class ModelMetrics:
         self.p_values = Histogram(_P_VALUES)
         self.missing: Counter[str] = Counter()
         self.unseen: Counter[str] = Counter()
-        self.anomalies = self.bad_rows = self.pending_rows = self.pending_limit = 0
+        self.anomalies = self.incidents = self.bad_rows = self.pending_rows = self.pending_limit = 0
         self.load_failed = False
         self._untallied: list[Scores] = []
         self._untallied_rows = 0
 
     def count_scores(self, scores: Scores) -> None:
+        if scores.course:
+            self.incidents += len(scores.course.opened_at)
         self._untallied.append(scores)
         self._untallied_rows += len(scores.score) + 1
-        if self._untallied_rows >= _TALLY_ROWS or scores.heatmap is not None:
+        if self._untallied_rows >= _TALLY_ROWS or scores.heatmap is not None or scores.state:
             self.tally()
 
     def tally(self) -> None:
@@ -115,6 +117,7 @@ class ModelMetrics:
             yield "batch_rows", {}, self.batch_rows
             yield "p_value", {}, self.p_values
             yield "anomalies", {}, self.anomalies
+            yield "incidents", {}, self.incidents
             yield "bad_rows", {}, self.bad_rows
             yield "pending_rows", {}, self.pending_rows
             yield "pending_rows_limit", {}, self.pending_limit
@@ -127,6 +130,7 @@ _FAMILIES: dict[str, tuple[Any, str]] = {
     "batch_rows": (HistogramMetricFamily, "Rows in each batch."),
     "rows": (CounterMetricFamily, "Rows answered."),
     "anomalies": (CounterMetricFamily, "Rows flagged."),
+    "incidents": (CounterMetricFamily, "Incidents raised in series."),
     "bad_rows": (CounterMetricFamily, "Rows marked with an error instead of a score."),
     "p_value": (HistogramMetricFamily, "The p-values of scored rows."),
     "missing_values": (CounterMetricFamily, "Missing values in scored rows."),
@@ -145,11 +149,10 @@ class Metrics:
     def __init__(self) -> None:
         # Calls that name no known model count under the empty name, so callers can't add labels.
         self.by_model: defaultdict[str, ModelMetrics] = defaultdict(ModelMetrics)
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector(namespace="latentd", registry=self._registry)
+        self._process = ProcessCollector(namespace="latentd", registry=None)
 
-    def collect(self) -> Iterator[Metric]:
+    def readings(self) -> list[Metric]:
+        """Of this worker."""
         families: dict[str, Any] = {}
         for model, metrics in self.by_model.items():
             for name, labels, value in metrics.series():
@@ -158,9 +161,10 @@ class Metrics:
                     families[name] = kind(f"latentd_{name}", meaning, labels=["model", *labels])
                 measured = value.exposed() if isinstance(value, Histogram) else [float(value)]
                 families[name].add_metric([model, *labels.values()], *measured)
-        yield from families.values()
         has_gpu = Path("/dev/nvidiactl").exists()
-        yield GaugeMetricFamily("latentd_gpu_present", "1 if the server can see an NVIDIA device.", has_gpu)
-
-    def exposition(self) -> bytes:
-        return generate_latest(self._registry)
+        return [
+            *families.values(),
+            GaugeMetricFamily("latentd_gpu_present", "1 if the server can see an NVIDIA device.", has_gpu),
+            GaugeMetricFamily("latentd_workers", "Processes that take calls.", 1),
+            *self._process.collect(),
+        ]

@@ -1,103 +1,123 @@
-"""A model that has been checked and warmed, and the queue in front of its name."""
+"""One model name: the queue in front of it, and a call's way through prepare, run and finish."""
 
 from __future__ import annotations
 
-import time
+import asyncio
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from latentd.calls import Call
 from latentd.errors import InvalidInput, Overloaded
+from latentd.results import Result
+from latentd.rows import Table
 from latentd_runtime.model import Model
 from latentd_runtime.stages import Work
-from latentd_service.engine.arrivals import Arrivals
-from latentd_service.engine.batcher import Batcher, StageTiming
+from latentd_service.engine.batcher import Batcher
+from latentd_service.engine.merging import Merger
 from latentd_service.engine.metrics import ModelMetrics
+from latentd_service.engine.warming import Warmed
 from latentd_service.settings import MOST_ANSWER_VALUES, MOST_CALL_ROWS, MOST_CALL_VALUES, MOST_PENDING_BYTES
+
+T = TypeVar("T")
+
+# Below these, converting on the event loop takes a few milliseconds at most.
+LIGHT_BYTES = 2**20 + 2**16
+_LIGHT_VALUES = 2**14
 
 _QUEUE_SECONDS = 2.0
 _QUEUE_ROWS = (64, 131_072)
 
 
-@dataclass
-class Warmed:
-    model: Model
-    timings: dict[str, StageTiming]  # by stage
+@dataclass(slots=True)
+class Room:
+    """What a call takes up."""
 
-
-def warm(model: Model) -> Warmed:
-    """Run every graph, so that a broken one fails here and no caller pays for a first run."""
-    *smaller, rows = model.graphs.batch_sizes
-    for size in smaller:
-        for work in map(model.prepare, model.example_calls(size)):
-            work.stage.run(work.inputs)
-    timings = {}
-    for one, many in zip(model.example_calls(1), model.example_calls(rows), strict=True):
-        work = model.prepare(one)
-        outputs = work.stage.run(work.inputs)
-        if work.stage.p_values and not np.isfinite(outputs[1]).all():
-            raise InvalidInput("the model's scores are not finite")
-        work.finish(outputs)
-        one_row = _fastest(work)
-        all_rows = _fastest(model.prepare(many)) if rows > 1 else one_row
-        timings[work.stage.name] = StageTiming(one_row, all_rows / rows, least_batch=rows)
-    return Warmed(model, timings)
-
-
-def _fastest(work: Work) -> float:
-    """Of a few runs, because other work may slow any one of them."""
-    seconds: list[float] = []
-    while len(seconds) < 4 and sum(seconds) < 0.05:
-        started = time.perf_counter()
-        work.stage.run(work.inputs)
-        seconds.append(time.perf_counter() - started)
-    return min(seconds)
+    rows: int
+    weight: int  # in the queue, in rows
+    size: int  # in bytes
+    effort: float  # of converting it, where 1 is the most that the event loop may spend at a stretch
 
 
 class Served:
-    """One model name. `current` changes on a reload; a call keeps the version that it began with."""
+    """`current` changes on a reload; a call keeps the version that it began with."""
 
-    def __init__(self, warmed: Warmed, metrics: ModelMetrics, arrivals: Arrivals, max_queued_rows: int | None) -> None:
+    def __init__(self, warmed: Warmed, metrics: ModelMetrics, max_queued_rows: int | None) -> None:
         self.metrics = metrics
-        self.batcher = Batcher(metrics, arrivals)
-        self.converters = ThreadPoolExecutor(thread_name_prefix="latentd-convert")  # its own, like its batcher
+        self._batcher = Batcher(metrics)
+        self._merger = Merger(self._run)
+        # Its own, like its batcher. The threads start when they are needed.
+        self._converters = ThreadPoolExecutor(warmed.model.graphs.threads + 1, "latentd-convert")
         self._max_queued_rows = max_queued_rows
         self._held_rows = self._held_bytes = 0
         self.replace(warmed)
 
     def replace(self, warmed: Warmed) -> None:
         self.current = warmed
+        self._timing = warmed.timings["score"]
         self.metrics.model = warmed.model
-        by_time = int(np.clip(_QUEUE_SECONDS / warmed.timings["score"].per_row, *_QUEUE_ROWS))
+        by_time = int(np.clip(_QUEUE_SECONDS / self._timing.per_row, *_QUEUE_ROWS))
         self.metrics.pending_limit = self._max_queued_rows or by_time
 
-    def admit(self, model: Model, call: Call[Any], size: int, seconds_left: float) -> tuple[int, int, int]:
-        """Reserve room for a call, or refuse it at once. What it returns goes to `release`."""
-        rows = max(call.count, len(call.rows))
-        width = call.operation.cost(call, model.sizes).answer_width
-        fits = max(1, min(MOST_CALL_ROWS, MOST_CALL_VALUES // model.sizes.row_values, MOST_ANSWER_VALUES // width))
-        if rows > fits:
-            hint = fits if len(call.rows) <= call.count or call.operation.row_wise else 0
-            problem = f"a call like this may have {fits:,} rows, and this one has {rows:,}"
-            raise Overloaded(problem, fits) if hint else InvalidInput(problem)
+    def admit(self, model: Model, call: Call[Any], size: int, seconds_left: float) -> Room:
+        """Reserve room for a call, or refuse it at once."""
+        given, values = call.rows, model.sizes.row_values
+        count = len(given)
+        rows = call.count if call.count > count else count
+        width, effort = call.operation.cost(call, model.sizes)
+        if rows > MOST_CALL_ROWS or rows * values > MOST_CALL_VALUES or rows * width > MOST_ANSWER_VALUES:
+            _check_size(call, rows, min(MOST_CALL_ROWS, MOST_CALL_VALUES // values, MOST_ANSWER_VALUES // width))
         limit = self.metrics.pending_limit
         # A huge call runs in turns with the others, so it takes up only a share of the queue.
-        weight, weight_bytes = min(rows, limit // 5 + 1), size + 4 * rows * (width + model.sizes.row_values)
+        weight = rows if rows <= limit // 5 else limit // 5 + 1
+        size += 4 * rows * (width + values)
         if self._held_rows:
-            if self._held_rows + weight > limit or self._held_bytes + weight_bytes > MOST_PENDING_BYTES:
+            if self._held_rows + weight > limit or self._held_bytes + size > MOST_PENDING_BYTES:
                 raise Overloaded(f"the queue for {model.name} is full; try again shortly")
             # With room to spare: work that is admitted on the very edge finishes just too late.
-            if seconds_left < 1.5 * self.batcher.expected_seconds(self.current.timings["score"], self._held_rows):
+            if seconds_left < 60 and seconds_left < 1.5 * self._batcher.expected_seconds(self._timing, self._held_rows):
                 raise Overloaded(f"the queue for {model.name} is too long for the call's deadline")
         self._held_rows += weight
-        self._held_bytes += weight_bytes
+        self._held_bytes += size
         self.metrics.pending_rows += rows
-        return rows, weight, weight_bytes
+        if type(given) is Table:
+            reading = count * values / _LIGHT_VALUES
+        else:  # there is no telling how long an image file takes
+            reading = given.nbytes / LIGHT_BYTES if isinstance(given, np.ndarray) else 2
+        finishing = call.count * effort / _LIGHT_VALUES
+        return Room(rows, weight, size, reading if reading > finishing else finishing)
 
-    def release(self, rows: int, weight: int, weight_bytes: int) -> None:
-        self.metrics.pending_rows -= rows
-        self._held_rows -= weight
-        self._held_bytes -= weight_bytes
+    def release(self, room: Room) -> None:
+        self.metrics.pending_rows -= room.rows
+        self._held_rows -= room.weight
+        self._held_bytes -= room.size
+
+    def answer(self, warmed: Warmed, call: Call[Any], effort: float, deadline: float) -> Awaitable[Result]:
+        if effort > 1:
+            return self._run(warmed, call, deadline, light=False)
+        if call.count >= self._timing.least_batch or (key := warmed.model.merge_key(call)) is None:
+            return self._run(warmed, call, deadline)
+        return self._merger.answer(warmed, key, call, effort, deadline)
+
+    def off_loop(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._converters, function, *arguments)
+
+    async def _run(self, warmed: Warmed, call: Call[Any], deadline: float, light: bool = True) -> Result:
+        prepare = warmed.model.prepare
+        step: Work | Result = prepare(call) if light else await self.off_loop(prepare, call)
+        while isinstance(step, Work):
+            timing = warmed.timings.get(step.stage.name) or await self.off_loop(warmed.time, step)
+            outputs = await self._batcher.submit(step.stage, timing, step.inputs, deadline)
+            step = step.finish(outputs) if light else await self.off_loop(step.finish, outputs)
+        return step
+
+
+def _check_size(call: Call[Any], rows: int, fits: int) -> None:
+    fits = max(1, fits)
+    if rows > fits:
+        problem = f"a call like this may have {fits:,} rows, and this one has {rows:,}"
+        can_split = len(call.rows) <= call.count or call.operation.row_wise
+        raise Overloaded(problem, fits) if can_split else InvalidInput(problem)

@@ -1,97 +1,156 @@
-"""What the two gRPC services do alike for each call."""
+"""gRPC's rules on top of HTTP/2: framed messages, a timeout in a header, and a status in the trailers."""
 
 from __future__ import annotations
 
-import math
+import struct
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
-import grpc
-from google.protobuf.message import DecodeError, Message
-
-from latentd.errors import Error, InvalidInput
+from latentd.errors import Error, InvalidInput, Unavailable
+from latentd.wire import MAX_MESSAGE_BYTES
 from latentd.wire.status import code_of
-from latentd_service.engine.arrivals import Arrivals
-from latentd_service.engine.handler import Handler
-from latentd_service.security import Tokens
+from latentd_service.transports.decoding import HARMLESS_MESSAGE_BYTES, inflated, parse, parse_large
+from latentd_service.transports.exchange import SMALL_BYTES, Exchange, too_large
 
-M = TypeVar("M", bound=Message)
-
-# The details travel in a header, and clients refuse large ones.
-_LONGEST_DETAILS = 700
-
-
-def parse(kind: type[M], data: bytes) -> M:
-    """Handlers parse for themselves, because gRPC would blame the server for a malformed message."""
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise InvalidInput(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
+_PREFIX = struct.Struct(">BI")  # whether the message is compressed, and its size
+_HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"identity,deflate,gzip")]
+_START = {"type": "http.response.start", "status": 200, "headers": _HEADERS[:1], "trailers": True}
+_NO_MORE = {"type": "http.response.body"}
+_OK = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"0")]}
+_UNITS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
+_PRINTABLE = bytes(range(32, 127)).replace(b"%", b"")
+_LONGEST_DETAILS = 700  # they travel in a header, and clients refuse large ones
 
 
-def deadline_of(context: Any) -> float:
-    remaining: float | None = context.time_remaining()
-    return math.inf if remaining is None else time.monotonic() + remaining
+class Unary(NamedTuple):
+    name: str  # in the metrics
+    kind: Any
+    answer: Callable[[Any, int, Exchange], Awaitable[bytes]]  # takes the message and its size
+    is_open: bool = False  # to callers without a token
 
 
-def header(context: Any, name: str) -> str | None:
-    return next((value for key, value in context.invocation_metadata() if key == name), None)
+class Streaming(NamedTuple):
+    name: str
+    serve: Callable[[Stream], Awaitable[None]]
+    is_open: bool = False
 
 
-async def abort(context: Any, error: Error) -> None:
-    await context.abort(code_of(error), str(error)[:_LONGEST_DETAILS])
+Services = Mapping[str, Mapping[str, Unary | Streaming]]
 
 
-class Gate:
-    def __init__(self, handler: Handler, tokens: Tokens | None) -> None:
-        self.handler = handler
-        self._tokens = tokens
+def read_deadline(exchange: Exchange) -> None:
+    if timeout := exchange.headers.get(b"grpc-timeout"):
+        exchange.deadline = time.monotonic() + _seconds(timeout)
 
-    def authenticate(self, method: str, context: Any) -> None:
-        if self._tokens:
-            self.counted(method, self._tokens.check, header(context, "authorization"))
 
-    def counted(self, method: str, step: Callable[..., Any], *arguments: Any) -> Any:
-        with self.handler.counting_refusals(method):
-            return step(*arguments)
+@lru_cache(256)
+def _seconds(timeout: bytes) -> float:
+    if len(timeout) > 10 or not timeout[:-1].isdigit() or timeout[-1:] not in _UNITS:
+        raise InvalidInput("grpc-timeout must be a number of up to 8 digits, and a unit")
+    return int(timeout[:-1]) * _UNITS[timeout[-1:]]
 
-    def trace_of(self, context: Any) -> str | None:
-        return header(context, "traceparent") if self.handler.tracer else None
 
-    def unary(
-        self, method: str, kind: type[M], answer: Callable[[M, int, Any], Awaitable[bytes]], is_probe: bool = False
-    ) -> Any:
-        """`answer` takes the message, its size and the call's context."""
+async def only_message(exchange: Exchange, kind: Any) -> tuple[Any, int]:
+    """The message of a unary call, and its size."""
+    body = await exchange.body(MAX_MESSAGE_BYTES + _PREFIX.size)
+    compressed, size = _PREFIX.unpack_from(body) if len(body) >= _PREFIX.size else (0, 0)
+    if size != len(body) - _PREFIX.size:
+        raise InvalidInput("the call must carry one whole message")
+    data: Any = memoryview(body)[_PREFIX.size :]
+    if compressed:
+        data = await _inflated(exchange, data)
+        size = len(data)
+    return parse(kind, data) if size <= HARMLESS_MESSAGE_BYTES else await parse_large(exchange, kind, data), size
 
-        async def call(data: bytes, context: Any) -> bytes | None:
-            self.handler.registry.arrivals.delivered()
+
+def _inflated(exchange: Exchange, data: bytes) -> Awaitable[bytes]:
+    return inflated(exchange, data, exchange.header(b"grpc-encoding") or "")
+
+
+async def reply(exchange: Exchange, message: bytes) -> None:
+    send = exchange.send
+    await send(_START)
+    await send({"type": "http.response.body", "body": _PREFIX.pack(0, len(message)) + message})
+    await send(_OK)
+
+
+async def refuse(exchange: Exchange, error: Error) -> None:
+    """With the status among the headers, because clients retry no call whose answer has begun."""
+    await exchange.send({"type": "http.response.start", "status": 200, "headers": _HEADERS + _status(error)})
+    await exchange.send(_NO_MORE)
+
+
+def _status(error: Error) -> list[tuple[bytes, bytes]]:
+    details = quote(str(error)[:_LONGEST_DETAILS].strip(), _PRINTABLE, errors="replace")
+    return [(b"grpc-status", b"%d" % code_of(error)), (b"grpc-message", details.encode())]
+
+
+class Stream:
+    """A call with any number of messages each way."""
+
+    def __init__(self, exchange: Exchange, authenticate: Callable[[], None]) -> None:
+        self.exchange = exchange
+        self._authenticate = authenticate
+        self._begun = self._idle = self.closing = False
+
+    def close(self) -> None:
+        """Read no further message but one that is already arriving."""
+        self.closing = True
+        if self._idle:
+            self.exchange.interrupt(Unavailable("the server is shutting down"))
+
+    async def messages(self) -> AsyncIterator[bytes]:
+        exchange, buffer, awaited = self.exchange, bytearray(), False
+        while not exchange.received:
+            self._idle = not buffer
             try:
-                with refusals:
-                    if self._tokens and not is_probe:
-                        self._tokens.check(header(context, "authorization"))
-                    message = parse(kind, data)
-                return await answer(message, len(data), context)
-            except Error as error:
-                context.set_code(code_of(error))  # several times cheaper than abort, which matters in overload
-                context.set_details(str(error)[:_LONGEST_DETAILS])
-                return b""
+                buffer += await exchange.chunk()
+            finally:
+                self._idle = False
+            while len(buffer) >= _PREFIX.size:
+                compressed, size = _PREFIX.unpack_from(buffer)
+                if size > MAX_MESSAGE_BYTES:
+                    raise too_large()
+                if len(buffer) < _PREFIX.size + size:
+                    break
+                data = bytes(memoryview(buffer)[_PREFIX.size : _PREFIX.size + size])
+                del buffer[: _PREFIX.size + size]
+                exchange.expect(awaited := False)
+                self._authenticate()  # a revoked token ends its open streams too
+                yield await _inflated(exchange, data) if compressed else data
+                del data
+                if self.closing:
+                    raise Unavailable("the server is shutting down")
+            exchange.hold(len(buffer) if len(buffer) > SMALL_BYTES else 0)
+            if buffer and not awaited:
+                exchange.expect(awaited := True)
+        if buffer:
+            raise InvalidInput("the stream ended within a message")
 
-        refusals = self.handler.counting_refusals(method)
-        return grpc.unary_unary_rpc_method_handler(call)
+    async def only_message(self, kind: Any) -> Any:
+        return (await only_message(self.exchange, kind))[0]
 
+    async def parsed(self, kind: Any, data: bytes) -> Any:
+        return (
+            parse(kind, data) if len(data) <= HARMLESS_MESSAGE_BYTES else await parse_large(self.exchange, kind, data)
+        )
 
-class Router(grpc.GenericRpcHandler):
-    """Finds a call's handler. gRPC asks as soon as it has accepted the call."""
+    async def begin(self, *headers: tuple[bytes, bytes]) -> None:
+        self._begun = True
+        await self.exchange.send({**_START, "headers": [*_HEADERS, *headers]})
+        # Some servers keep the headers back until there is a body.
+        await self.exchange.send({"type": "http.response.body", "more_body": True})
 
-    def __init__(self, services: Mapping[str, Mapping[str, Any]], arrivals: Arrivals) -> None:
-        self._methods = {
-            f"/{service}/{name}": method for service in services for name, method in services[service].items()
-        }
-        self._arrivals = arrivals
+    async def write(self, *messages: bytes) -> None:
+        body = b"".join([part for message in messages for part in (_PREFIX.pack(0, len(message)), message)])
+        await self.exchange.send({"type": "http.response.body", "body": body, "more_body": True})
 
-    def service(self, handler_call_details: Any) -> Any:
-        method = self._methods.get(handler_call_details.method)
-        if method is not None and method.unary_unary:
-            self._arrivals.accepted()
-        return method
+    async def end(self, error: Error | None) -> None:
+        if error and not self._begun:
+            await refuse(self.exchange, error)
+            return
+        await self.exchange.send(_NO_MORE)
+        await self.exchange.send({**_OK, "headers": _status(error)} if error else _OK)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import json
 from typing import Any
 
 import msgspec
@@ -17,6 +16,7 @@ from latentd.values import EXACT_INTEGERS
 from latentd.wire.rows import narrowed, shaped
 from latentd_runtime.model import Model
 from latentd_service.transports import open_inference as protocol
+from latentd_service.transports.decoding import parse_json
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 
@@ -41,7 +41,7 @@ class _Request(msgspec.Struct):
     outputs: list[_Output] | None = None
 
 
-class Exchange:
+class Inference:
     """One request, and the way that it wants its answer."""
 
     def __init__(self, body: bytes, json_length: str | None) -> None:
@@ -50,16 +50,8 @@ class Exchange:
         ):
             raise InvalidInput(f"{JSON_LENGTH} must be a number of bytes")
         split = len(body) if json_length is None else int(json_length)
-        self._binary = memoryview(body)[split:]
-        try:
-            # The standard parser, because Python clients write NaN for a missing number.
-            self._request = msgspec.convert(json.loads(body[:split]), _Request)
-            (self._request.id or "").encode()
-        except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            reason = (
-                error if isinstance(error, json.JSONDecodeError | msgspec.ValidationError) else "it can't be parsed"
-            )
-            raise InvalidInput(f"the body is not a valid inference request: {reason}") from None
+        self._binary = memoryview(body if split < len(body) else b"")[split:]
+        self._request: _Request = parse_json(body[:split], _Request)
         self._parameters = self._request.parameters or {}
         self.operation = protocol.operation_of(self._parameters)
 
@@ -82,7 +74,7 @@ class Exchange:
         wishes = {output.name: output.parameters or {} for output in self._request.outputs or ()}
         outputs, binary = [], []
         for name, array in protocol.outputs_of(self.operation, result, list(wishes)).items():
-            output: dict[str, Any] = {"name": name, "datatype": protocol.datatype_of(array), "shape": array.shape}
+            output: dict[str, Any] = {"name": name, "datatype": protocol.datatype_of(array.dtype), "shape": array.shape}
             if wishes.get(name, {}).get("binary_data", self._parameters.get("binary_data_output")):
                 binary.append(protocol.to_raw(array))
                 output["parameters"] = {"binary_data_size": len(binary[-1])}

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,88 +17,108 @@ from latentd.rows import Array
 from latentd.wire import inference_pb2 as pb
 from latentd.wire.rows import narrowed, shaped
 from latentd_runtime.model import Model
-from latentd_service.engine.handler import Envelope
+from latentd_service.engine.handler import Handler
 from latentd_service.settings import MOST_CALL_ROWS
 from latentd_service.transports import open_inference as protocol
-from latentd_service.transports.duplex import Duplex, Streams
-from latentd_service.transports.grpc_calls import Gate, deadline_of, parse
+from latentd_service.transports.duplex import Duplex
+from latentd_service.transports.exchange import Exchange
+from latentd_service.transports.grpc_calls import Services, Streaming, Unary
 
 SERVICE = "inference.GRPCInferenceService"
 
 
 class InferenceService:
-    def __init__(self, gate: Gate, streams: Streams) -> None:
-        self._gate = gate
-        self._handler = handler = gate.handler
-        self.methods = {
-            "ServerLive": self._probe(Empty, lambda request: not handler.device_failed),
-            "ServerReady": self._probe(Empty, lambda request: handler.ready),
-            "ModelReady": self._probe(pb.ModelRequest, lambda request: handler.serves(request.name, request.version)),
-            "ServerMetadata": gate.unary("get_model", Empty, self._server_metadata),
-            "ModelMetadata": self._describing(lambda model: pb.ModelMetadata(**protocol.model_metadata(model.info()))),
-            "ModelConfig": self._describing(_config_of),
-            "ModelInfer": gate.unary("infer", pb.InferRequest, self._unary),
-            "ModelStreamInfer": streams.handler(self._take, joins_answers=False),
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        self.services: Services = {
+            SERVICE: {
+                "ServerLive": _probe(Empty, lambda request: handler.live),
+                "ServerReady": _probe(Empty, lambda request: handler.ready),
+                "ModelReady": _probe(pb.ModelRequest, lambda request: handler.serves(request.name, request.version)),
+                "ServerMetadata": Unary("get_model", Empty, _server_metadata),
+                "ModelMetadata": self._describing(lambda m: pb.ModelMetadata(**protocol.model_metadata(m.info()))),
+                "ModelConfig": self._describing(_config_of),
+                "ModelInfer": Unary("infer", pb.InferRequest, self._infer),
+                "ModelStreamInfer": Streaming("stream", lambda stream: Duplex(stream, False).serve(self._take)),
+            }
         }
 
-    def _probe(self, kind: Any, holds: Callable[[Any], bool]) -> Any:
-        async def answer(request: Any, size: int, context: Any) -> bytes:
-            return pb.Probe(ok=holds(request)).SerializeToString()
-
-        return self._gate.unary("probe", kind, answer, is_probe=True)
-
-    async def _server_metadata(self, request: Empty, size: int, context: Any) -> bytes:
-        return pb.ServerMetadata(**protocol.SERVER_METADATA).SerializeToString()
-
-    def _describing(self, describe: Callable[[Model], Any]) -> Any:
-        async def answer(request: pb.ModelRequest, size: int, context: Any) -> bytes:
-            envelope = Envelope("get_model", request.name, request.version)
-            message = await self._handler.handle(
-                envelope, lambda _: operations.info(), lambda model, _: describe(model)
+    def _describing(self, describe: Callable[[Model], Any]) -> Unary:
+        def answer(request: pb.ModelRequest, size: int, exchange: Exchange) -> Awaitable[bytes]:
+            return self._handler.handle(
+                exchange.envelope("get_model", request.name, request.version),
+                lambda _: operations.info(),
+                lambda model, _: describe(model).SerializeToString(),
             )
-            return bytes(message.SerializeToString())
 
-        return self._gate.unary("get_model", pb.ModelRequest, answer)
-
-    async def _unary(self, request: pb.InferRequest, size: int, context: Any) -> bytes:
-        response = pb.InferResponse()
-        return await self._infer(request, size, deadline_of(context), context, response, response)
+        return Unary("get_model", pb.ModelRequest, answer)
 
     async def _take(self, duplex: Duplex, data: bytes) -> None:
-        await duplex.start(object(), partial(self._streamed, data, duplex.context))
-
-    async def _streamed(self, data: bytes, context: Any) -> bytes:
-        message, request = pb.StreamInferResponse(), pb.InferRequest()
+        request: pb.InferRequest | Error
         try:
-            request = self._gate.counted("infer", parse, pb.InferRequest, data)
-            return await self._infer(request, len(data), math.inf, context, message.infer_response, message)
+            request = await duplex.stream.parsed(pb.InferRequest, data)
         except Error as error:
-            failed = pb.StreamInferResponse(error_message=str(error), infer_response=pb.InferResponse(id=request.id))
-            return failed.SerializeToString()
+            request = error
+        await duplex.start(object(), partial(self._streamed, request, len(data), duplex.stream.exchange))
 
-    async def _infer(
-        self, request: pb.InferRequest, size: int, deadline: float, context: Any, response: pb.InferResponse, outer: Any
-    ) -> bytes:
-        parameters = (
-            {name: _value_of(parameter) for name, parameter in request.parameters.items()} if request.parameters else {}
-        )
-        operation = self._gate.counted("infer", protocol.operation_of, parameters) if parameters else operations.SCORE
+    async def _streamed(self, request: pb.InferRequest | Error, size: int, exchange: Exchange) -> bytes:
+        try:
+            if isinstance(request, Error):
+                raise request
+            answering = self._infer(request, size, exchange)
+        except Error as error:
+            self._handler.count_refusal("infer", error)
+            return _failure(error, request)
+        try:
+            message = pb.StreamInferResponse()
+            message.infer_response.MergeFromString(await answering)
+            return message.SerializeToString()
+        except Error as error:
+            return _failure(error, request)
+
+    def _infer(self, request: pb.InferRequest, size: int, exchange: Exchange) -> Awaitable[bytes]:
+        given = request.parameters
+        parameters = {name: _value_of(parameter) for name, parameter in given.items()} if given else {}
+        operation = protocol.operation_of(parameters) if parameters else operations.SCORE
 
         def read(model: Model) -> Call[Any]:
             return protocol.build_call(operation, parameters, _inputs_of(request), model)
 
         def write(model: Model, result: Result) -> bytes:
-            response.model_name, response.model_version, response.id = model.name, model.version, request.id
-            for name, array in protocol.outputs_of(
-                operation, result, [output.name for output in request.outputs]
-            ).items():
-                response.outputs.add(name=name, datatype=protocol.datatype_of(array), shape=array.shape)
-                response.raw_output_contents.append(protocol.to_raw(array))  # tritonclient reads no other
-            return bytes(outer.SerializeToString())
+            outputs = protocol.outputs_of(operation, result, [output.name for output in request.outputs[:]])
+            layout = tuple([(name, array.dtype, array.shape) for name, array in outputs.items()])
+            raw = list(map(protocol.to_raw, outputs.values()))  # tritonclient reads no other
+            # Protobuf messages join as their bytes do.
+            contents = pb.InferResponse(id=request.id, raw_output_contents=raw).SerializeToString()
+            return _description(model.name, model.version, layout) + contents
 
-        trace = self._gate.trace_of(context)
-        envelope = Envelope(operation.name, request.model_name, request.model_version, size, deadline, 1, trace)
-        return await self._handler.handle(envelope, read, write)
+        envelope = exchange.envelope(operation.name, request.model_name, request.model_version, size)
+        return self._handler.handle(envelope, read, write)
+
+
+def _probe(kind: Any, holds: Callable[[Any], bool]) -> Unary:
+    async def answer(request: Any, size: int, exchange: Exchange) -> bytes:
+        return pb.Probe(ok=holds(request)).SerializeToString()
+
+    return Unary("probe", kind, answer, is_open=True)
+
+
+async def _server_metadata(request: Empty, size: int, exchange: Exchange) -> bytes:
+    return pb.ServerMetadata(**protocol.SERVER_METADATA).SerializeToString()
+
+
+@lru_cache(256)
+def _description(model: str, version: str, layout: tuple[tuple[str, Any, tuple[int, ...]], ...]) -> bytes:
+    """The part of a response that is the same from call to call."""
+    response = pb.InferResponse(model_name=model, model_version=version)
+    for name, dtype, shape in layout:
+        response.outputs.add(name=name, datatype=protocol.datatype_of(dtype), shape=shape)
+    return response.SerializeToString()
+
+
+def _failure(error: Error, request: pb.InferRequest | Error) -> bytes:
+    response = pb.InferResponse(id="" if isinstance(request, Error) else request.id)
+    return pb.StreamInferResponse(error_message=str(error), infer_response=response).SerializeToString()
 
 
 def _config_of(model: Model) -> pb.ModelConfigResponse:
@@ -112,7 +131,7 @@ def _value_of(parameter: pb.Parameter) -> Any:
 
 
 def _inputs_of(request: pb.InferRequest) -> list[tuple[str, Array]]:
-    tensors, raw = request.inputs, request.raw_input_contents
+    tensors, raw = request.inputs[:], request.raw_input_contents[:]
     if not raw:
         return [(tensor.name, _typed_contents(tensor)) for tensor in tensors]
     if len(raw) != len(tensors):

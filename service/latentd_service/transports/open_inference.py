@@ -76,8 +76,8 @@ def to_raw(array: Array) -> bytes:
     return b"".join(map(elements.__getitem__, texts))
 
 
-def datatype_of(array: Array) -> str:
-    return _DATATYPES.get(array.dtype, BYTES)
+def datatype_of(dtype: Any) -> str:
+    return _DATATYPES.get(dtype, BYTES)
 
 
 def build_call(
@@ -133,9 +133,10 @@ def _flat(name: str, array: Array) -> Array:
 def outputs_of(operation: Operation, result: Result, requested: Sequence[str]) -> dict[str, Array]:
     assert operation.arrays
     outputs = operation.arrays(result)
-    if not set(requested) <= set(outputs):
-        raise InvalidInput(f"this call's outputs are {listing(outputs)}")
-    return {name: outputs[name] for name in requested} if requested else outputs
+    try:
+        return {name: outputs[name] for name in requested} if requested else outputs
+    except KeyError:
+        raise InvalidInput(f"this call's outputs are {listing(outputs)}") from None
 
 
 def model_metadata(info: ModelInfo) -> dict[str, Any]:

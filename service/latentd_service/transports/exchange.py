@@ -1,0 +1,187 @@
+"""One request and its answer as ASGI presents them, with bounds on its bytes and its time."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from latentd.errors import DeadlineExceeded, Error, Overloaded, Unavailable
+from latentd.wire import MAX_MESSAGE_BYTES
+from latentd_service.engine.handler import Envelope, Handler
+from latentd_service.settings import LEAST_BYTES_A_SECOND, MOST_RECEIVED_BYTES
+
+T = TypeVar("T")
+Scope = dict[str, Any]
+Receive = Callable[[], Awaitable[Any]]
+Send = Callable[[Any], Awaitable[None]]
+
+SMALL_BYTES = 2**16  # a request up to this size is never refused for the sake of larger ones
+_SWEEP_SECONDS = 0.05
+
+
+class Departed(Exception):
+    """The caller has left, so there is nobody to answer."""
+
+
+def too_large() -> Overloaded:
+    return Overloaded(f"a request may hold {MAX_MESSAGE_BYTES // 2**20} MiB", fits=1)
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, all_open: Exchanges) -> None:
+        self.scope, self.send = scope, send
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.deadline = math.inf  # on the monotonic clock
+        self.interruption: Exception | None = None
+        self.received = False  # to its end
+        self.handled = False  # and so counted
+        self.held = 0  # bytes
+        self.all, self._receive = all_open, receive
+        self._task: Any = asyncio.current_task()
+        self._sender_due = math.inf
+        self._watcher: asyncio.Task[None] | None = None
+
+    def header(self, name: bytes) -> str | None:
+        value = self.headers.get(name)
+        return None if value is None else value.decode("latin-1")
+
+    def envelope(self, method: str, model: str = "", version: str = "", size: int = 0) -> Envelope:
+        """For the one call that this exchange carries."""
+        self.handled = True
+        return Envelope(method, model, version, size, self.deadline, 1, self.headers.get(b"traceparent"))
+
+    async def body(self, most: int = MAX_MESSAGE_BYTES) -> bytes:
+        self.expect()
+        chunks, size = [], 0
+        while not self.received:
+            if chunk := await self.chunk():
+                chunks.append(chunk)
+                size += len(chunk)
+                if size > SMALL_BYTES:
+                    if size > most:
+                        raise too_large()
+                    self.hold(size)
+        self._sender_due = math.inf
+        return b"".join(chunks)
+
+    async def chunk(self) -> bytes:
+        event = await self._receive()
+        if event["type"] != "http.request":
+            raise Departed
+        data: bytes = event.get("body", b"")
+        self.received = not event.get("more_body")
+        if not self.received and self._sender_due < math.inf:
+            # Bytes buy time, but no more than one pause, so neither a stall nor a trickle lasts.
+            bought = self._sender_due + len(data) / LEAST_BYTES_A_SECOND
+            self._sender_due = min(bought, time.monotonic() + self.all.patience)
+        return data
+
+    async def discard_rest(self) -> None:
+        """Many HTTP clients read no answer until they have sent everything."""
+        self.expect()
+        size = 0
+        try:
+            while not self.received and size < 4 * MAX_MESSAGE_BYTES:
+                size += len(await self.chunk())
+        except asyncio.CancelledError:
+            self.why_cancelled()
+
+    async def decode(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Off the event loop, and one at a time, because a request may grow manyfold."""
+        return await asyncio.get_running_loop().run_in_executor(self.all.decoder, function, *arguments)
+
+    def expect(self, more: bool = True) -> None:
+        """Whether the sender is in the middle of something, and so must keep up."""
+        self._sender_due = time.monotonic() + self.all.patience if more else math.inf
+
+    def hold(self, size: int) -> None:
+        """This exchange now takes up `size` bytes, if all of them together leave room for that."""
+        total = self.all.held + size - self.held
+        if total > self.all.room and size > self.held:
+            raise Overloaded("the server is busy with other large requests; try again shortly")
+        self.all.held, self.held = total, size
+
+    def interrupt(self, reason: Exception) -> None:
+        """Cancel what the exchange waits for. `why_cancelled` then gives the reason."""
+        if self.interruption is None:
+            self.interruption = reason
+            self._task.cancel()
+
+    def why_cancelled(self) -> Exception:
+        """Call this while handling a CancelledError, which goes on its way unless `interrupt` caused it."""
+        reason, self.interruption = self.interruption, None
+        if reason is None or self._task.uncancel():
+            raise
+        return reason
+
+    def error_for(self, failure: BaseException, method: str) -> Error:
+        """What to tell the caller. Call this while handling the failure. It raises if the caller has left."""
+        reason = self.why_cancelled() if isinstance(failure, asyncio.CancelledError) else failure
+        if isinstance(reason, Departed | ConnectionError):
+            raise Departed
+        self.hold(0)
+        self.expect(False)
+        error = self.all.handler.masked(reason)
+        if not self.handled:
+            self.all.handler.count_refusal(method, error)
+        return error
+
+    def settle(self) -> None:
+        """The outcome is known, and nothing may interrupt its delivery."""
+        self.all.open.discard(self)
+        if self._watcher:
+            self._watcher.cancel()
+
+    def close(self) -> None:
+        self.settle()
+        self.all.held -= self.held
+
+    def look(self, now: float) -> None:
+        if now > self._sender_due:
+            self.interrupt(DeadlineExceeded("the request stopped arriving, or came too slowly"))
+        elif now > self.deadline:
+            self.interrupt(DeadlineExceeded("the call ran out of time"))
+        elif self.received and not self._watcher:
+            self._watcher = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        if (await self._receive())["type"] == "http.disconnect":
+            self.interrupt(Departed())
+
+
+class Exchanges:
+    """All that are open. One timer looks over them, since a timer and a watcher each would cost as much as a call."""
+
+    def __init__(self, patience: float, handler: Handler) -> None:
+        self.handler = handler
+        self.patience = patience
+        self.room = MOST_RECEIVED_BYTES
+        self.held = 0
+        self.open: set[Exchange] = set()
+        self.decoder = ThreadPoolExecutor(1, "latentd-decode")
+        self.inflating = asyncio.Lock()
+        self._sweeping = False
+
+    def begin(self, scope: Scope, receive: Receive, send: Send) -> Exchange:
+        exchange = Exchange(scope, receive, send, self)
+        self.open.add(exchange)
+        if not self._sweeping:
+            self._sweeping = True
+            asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
+        return exchange
+
+    def abandon(self) -> None:
+        for exchange in self.open:
+            exchange.interrupt(Unavailable("the server is shutting down"))
+
+    def _sweep(self) -> None:
+        now = time.monotonic()
+        for exchange in self.open:
+            exchange.look(now)
+        self._sweeping = bool(self.open)
+        if self._sweeping:
+            asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)

@@ -1,0 +1,168 @@
+"""An HTTP request from its path to its status: probes, metrics and the Open Inference Protocol."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import msgspec
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from latentd import errors, operations
+from latentd.wire import MAX_MESSAGE_BYTES
+from latentd_runtime.model import Model
+from latentd_service.engine.handler import LIGHT_BYTES, Handler
+from latentd_service.settings import MOST_CALL_ROWS
+from latentd_service.transports import open_inference as protocol
+from latentd_service.transports.decoding import inflated
+from latentd_service.transports.exchange import SMALL_BYTES, Exchange, too_large
+from latentd_service.transports.http_inference import JSON_LENGTH, Inference
+
+_STATUSES: dict[type[errors.Error], int] = {
+    errors.InvalidInput: 400,
+    errors.Unsupported: 422,
+    errors.ModelNotFound: 404,
+    errors.ModelChanged: 409,
+    errors.Unauthenticated: 401,
+    errors.Overloaded: 429,
+    errors.Unavailable: 503,
+    errors.DeadlineExceeded: 408,  # HTTP calls have no deadline, so their sender was too slow
+}
+Headers = tuple[tuple[bytes, bytes], ...]
+_JSON: Headers = ((b"content-type", b"application/json"),)
+_ADVICE: dict[int, Headers] = {401: ((b"www-authenticate", b"Bearer"),), 429: ((b"retry-after", b"1"),)}
+_JSON_LENGTH = JSON_LENGTH.lower().encode()
+_JSON_COST = 16  # a byte of JSON, in bytes of a tensor
+
+
+class Answer(NamedTuple):
+    body: bytes
+    status: int = 200
+    headers: Headers = _JSON
+
+
+class Route(NamedTuple):
+    verb: str
+    answer: Callable[[Exchange, str, str], Awaitable[Answer]]  # takes the model's name and version
+    is_open: bool = False  # to callers without a token
+
+
+def _json(body: Any, status: int = 200) -> Answer:
+    return Answer(msgspec.json.encode(body), status, _JSON + _ADVICE.get(status, ()))
+
+
+@lru_cache(1024)
+def _pattern_of(path: bytes) -> tuple[str, str, str]:
+    """The path with * for the model's name and without its version, and those two."""
+    parts = [unquote(part) for part in path.split(b"/")]
+    if len(parts) < 4 or parts[2] != "models" or not parts[3]:
+        return "/".join(parts), "", ""
+    name, version, parts[3] = parts[3], "", "*"
+    if len(parts) > 5 and parts[4] == "versions":
+        version = parts[5]
+        del parts[4:6]
+    return "/".join(parts), name, version
+
+
+class HttpRouter:
+    def __init__(
+        self, handler: Handler, authenticate: Callable[[Exchange], None], metrics: Callable[[], Awaitable[bytes]]
+    ) -> None:
+        self._handler = handler
+        self._authenticate = authenticate
+        self._metrics_page = metrics
+        self.shedding_until = 0.0  # on the monotonic clock; until then, answers close their connections
+        self.admin_routes = {
+            "/metrics": Route("GET", self._metrics, is_open=True),
+            "/v2/health/live": _probe(lambda *_: {"live": handler.live}),
+            "/v2/health/ready": _probe(lambda *_: {"ready": handler.ready}),
+        }
+        self.routes = {
+            **self.admin_routes,
+            "/v2": Route("GET", self._server_metadata),
+            "/v2/models/*": self._describing(lambda model: protocol.model_metadata(model.info())),
+            "/v2/models/*/config": self._describing(lambda m: {"name": m.name, "max_batch_size": MOST_CALL_ROWS}),
+            "/v2/models/*/ready": _probe(lambda name, version: {"name": name, "ready": handler.serves(name, version)}),
+            "/v2/models/*/infer": Route("POST", self._infer),
+        }
+
+    async def serve(self, exchange: Exchange, routes: dict[str, Route]) -> None:
+        scope = exchange.scope
+        pattern, name, version = _pattern_of(scope["raw_path"])
+        route = routes.get(pattern)
+        try:
+            if route is None:
+                answer = _json({"error": "nothing is served at this path"}, 404)
+            elif scope["method"] != route.verb and (scope["method"], route.verb) != ("HEAD", "GET"):
+                allowed = (b"allow", route.verb.encode())
+                answer = _json({"error": f"this path takes {route.verb}"}, 405)._replace(headers=(*_JSON, allowed))
+            else:
+                if not route.is_open:
+                    self._authenticate(exchange)
+                answer = await route.answer(exchange, name, version)
+                if len(answer.body) > SMALL_BYTES and not route.is_open:
+                    exchange.hold(len(answer.body))
+        except (Exception, asyncio.CancelledError) as failure:
+            error = exchange.error_for(failure, "infer")
+            status = 413 if isinstance(error, errors.Overloaded) and error.fits else _STATUSES.get(type(error), 500)
+            answer = _json({"error": str(error).encode(errors="replace").decode()}, status)
+        if not exchange.received and scope["method"] == "POST" and answer.status != 408:
+            await exchange.discard_rest()
+        exchange.settle()
+        headers = [*answer.headers, (b"content-length", b"%d" % len(answer.body))]
+        if scope["http_version"] == "1.1" and time.monotonic() < self.shedding_until:
+            headers.append((b"connection", b"close"))
+        await exchange.send({"type": "http.response.start", "status": answer.status, "headers": headers})
+        await exchange.send({"type": "http.response.body", "body": answer.body})
+
+    async def _metrics(self, exchange: Exchange, name: str, version: str) -> Answer:
+        return Answer(await self._metrics_page(), 200, ((b"content-type", CONTENT_TYPE_LATEST.encode()),))
+
+    async def _server_metadata(self, exchange: Exchange, name: str, version: str) -> Answer:
+        return _json(protocol.SERVER_METADATA)
+
+    def _describing(self, describe: Callable[[Model], Any]) -> Route:
+        async def answer(exchange: Exchange, name: str, version: str) -> Answer:
+            envelope = exchange.envelope("get_model", name, version)
+            return await self._handler.handle(
+                envelope, lambda _: operations.info(), lambda model, _: _json(describe(model))
+            )
+
+        return Route("GET", answer)
+
+    async def _infer(self, exchange: Exchange, name: str, version: str) -> Answer:
+        body, json_length = await body_of(exchange), exchange.header(_JSON_LENGTH)
+        size = len(body)
+        cost = min(_JSON_COST * size, MAX_MESSAGE_BYTES // 8 + size)
+        if json_length is not None and len(json_length) < 5:  # nearly all of it is tensors
+            cost = size
+        if cost <= LIGHT_BYTES:
+            inference = Inference(body, json_length)
+        else:
+            inference = await exchange.decode(Inference, body, json_length)
+        del body
+        envelope = exchange.envelope(inference.operation.name, name, version, cost)
+        text, binary = await self._handler.handle(envelope, inference.read, inference.write)
+        if not binary:
+            return Answer(text)
+        headers = (b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(text))
+        return Answer(b"".join([text, *binary]), 200, headers)
+
+
+def _probe(findings: Callable[[str, str], dict[str, Any]]) -> Route:
+    async def answer(exchange: Exchange, name: str, version: str) -> Answer:
+        body = findings(name, version)
+        return _json(body, 200 if all(body.values()) else 503)
+
+    return Route("GET", answer, is_open=True)
+
+
+async def body_of(exchange: Exchange) -> bytes:
+    if int(exchange.headers.get(b"content-length", 0)) > MAX_MESSAGE_BYTES:
+        raise too_large()
+    body, encoding = await exchange.body(), exchange.header(b"content-encoding")
+    return body if encoding in (None, "identity") else await inflated(exchange, body, str(encoding).lower())
