@@ -14,12 +14,14 @@ def is_folder(out: str) -> bool:
     return out.endswith("/")
 
 
-def output_file(out: str, extensions: Collection[str], inputs: Iterable[Source]) -> tuple[Location, str]:
+def output_file(
+    out: str, extensions: Collection[str], inputs: Iterable[Source], option: str = "--out"
+) -> tuple[Location, str]:
     """The file and its format, once it is sure that writing it destroys nothing."""
     location, extension = locate(out), out.rpartition(".")[2].lower()
     if extension not in extensions:
         choices = ", ".join(f".{known}" for known in extensions)
-        raise InvalidInput(f"--out must end in {choices}; got {out!r}")
+        raise InvalidInput(f"{option} must end in {choices}; got {out!r}")
     if location.is_file():
         real = location.resolved()
         if any(file.resolved() == real for source in inputs for file in source.files):

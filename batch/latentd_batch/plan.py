@@ -41,10 +41,10 @@ def fingerprint(source: Source) -> dict[str, Any]:
     return {"source": source.name, "files": len(stamps), "bytes": sum(size for _, size, _ in stamps), "stamp": digest}
 
 
-def describe_job(task: Task, version: str, sources: Sequence[Source], shards: Sequence[Shard]) -> dict[str, Any]:
+def describe_job(task: Task, version: str, sources: Sequence[Source], shards: int) -> dict[str, Any]:
     return {
         "model": version,
         "options": {**asdict(task), **asdict(sources[0].options)},
         "inputs": [fingerprint(source) for source in sources],
-        "shards": len(shards),
+        "shards": shards,
     }

@@ -15,8 +15,9 @@ from latentd_batch.heatmaps import Heatmaps
 from latentd_batch.job_folder import JobFolder
 from latentd_batch.models import open_model
 from latentd_batch.plan import Shard
-from latentd_batch.shards import Advance, run_shards
+from latentd_batch.shards import Advance, Write, run_shards
 from latentd_batch.task import Counts, Task, Worker
+from latentd_runtime.cores import usable_cores
 from latentd_runtime.cuda.driver import CudaUnfit
 from latentd_runtime.folder import ModelFiles
 from latentd_runtime.model import Model
@@ -24,6 +25,7 @@ from latentd_runtime.model import Model
 log = logging.getLogger("latentd")
 
 _RESTARTS = 3
+_CLUSTER_LANES = 16
 
 
 def import_ray() -> Any:
@@ -34,6 +36,11 @@ def import_ray() -> Any:
     with needs_extra("cpu,ray"):
         import ray
     return ray
+
+
+def lanes() -> int:
+    """Into how many shares a fleet is cut. Each reads all the inputs, so more than there are cores only cost."""
+    return _CLUSTER_LANES if os.environ.get("RAY_ADDRESS") else usable_cores()
 
 
 def _open_worker(model: ModelFiles | str, version: str, device: str, task: Task, heatmaps: Heatmaps | None) -> Worker:
@@ -48,11 +55,13 @@ class _Actor:
             os.chdir(cwd)
         self._worker: Worker | None = None
 
-    def run(self, open_worker: Callable[[], Worker], folder: JobFolder, shard: Shard) -> tuple[Shard, Counts]:
+    def run(
+        self, open_worker: Callable[[], Worker], folder: JobFolder, write: Write | None, shard: Shard
+    ) -> tuple[Shard, Counts]:
         # Not in the constructor: its errors reach the driver only as a dead actor, and restarts need small arguments.
         self._worker = self._worker or open_worker()
         done: list[Counts] = []
-        run_shards(self._worker, folder, [shard], lambda shard, counts, share: done.append(counts))
+        run_shards(self._worker, folder, [shard], lambda shard, counts, share: done.append(counts), write)
         return shard, Counts.total(done)
 
 
@@ -65,6 +74,7 @@ def run_on_ray(
     folder: JobFolder,
     shards: Sequence[Shard],
     advance: Advance,
+    write: Write | None = None,
 ) -> None:
     """Joins the cluster that RAY_ADDRESS names, or starts one here. The model travels to the nodes; data does not."""
     ray = import_ray()
@@ -78,7 +88,9 @@ def run_on_ray(
 
     def run_on(device: str, count: int) -> None:
         open_worker = partial(_open_worker, model, version, device, task, heatmaps)
-        for shard, counts in _on_actors(ray, count, device == "cuda", open_worker, folder, list(left.values())):
+        for shard, counts in _on_actors(
+            ray, count, device == "cuda", (open_worker, folder, write), list(left.values())
+        ):
             advance(left.pop(shard.number), counts, 1)
 
     try:
@@ -101,11 +113,11 @@ def run_on_ray(
 
 
 def _on_actors(
-    ray: Any, count: int, on_gpus: bool, open_worker: Callable[[], Worker], folder: JobFolder, shards: list[Shard]
+    ray: Any, count: int, on_gpus: bool, job: tuple[object, ...], shards: list[Shard]
 ) -> Iterator[tuple[Shard, Counts]]:
     actor = ray.remote(num_cpus=1, num_gpus=int(on_gpus), max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(_Actor)
     actors = [actor.options(scheduling_strategy="SPREAD").remote(Path.cwd()) for _ in range(min(len(shards), count))]
-    shared = ray.put(open_worker), ray.put(folder)
+    shared = [ray.put(argument) for argument in job]
     try:
         yield from ray.util.ActorPool(actors).map_unordered(lambda free, shard: free.run.remote(*shared, shard), shards)
     except ray.exceptions.RayTaskError as error:

@@ -19,7 +19,7 @@ from latentd_batch.plan import Shard
 from latentd_batch.task import Counts, Worker
 from latentd_files.blocks import Block
 from latentd_files.reading import read_blocks
-from latentd_files.stores import Disk
+from latentd_files.stores import Disk, Location
 from latentd_runtime.pipeline import ordered_map
 
 log = logging.getLogger("latentd")
@@ -29,6 +29,8 @@ _RETRY_DELAYS = (1, 2, 4, 8, 15, 30)
 
 # Takes a block's shard, its counts, and the share of the shard that is then done.
 Advance = Callable[[Shard, Counts, float], None]
+# Does the work of some shards, and yields each once it is recorded.
+Write = Callable[[Worker, JobFolder, list[Shard], Advance], Iterator[Shard]]
 
 
 class _Scored(NamedTuple):
@@ -37,12 +39,14 @@ class _Scored(NamedTuple):
     table: Any
 
 
-def run_shards(worker: Worker, folder: JobFolder, shards: Iterable[Shard], advance: Advance) -> None:
+def run_shards(
+    worker: Worker, folder: JobFolder, shards: Iterable[Shard], advance: Advance, write: Write | None = None
+) -> None:
     """An object store or a server that goes away for a minute only delays them."""
     remaining, delays = deque(shards), iter(_RETRY_DELAYS)
     while remaining:
         try:
-            for _ in _write_missing_parts(worker, folder, list(remaining), advance):
+            for _ in (write or _write_missing_parts)(worker, folder, list(remaining), advance):
                 remaining.popleft()
                 delays = iter(_RETRY_DELAYS)
         except (OSError, Unavailable) as error:
@@ -55,7 +59,7 @@ def run_shards(worker: Worker, folder: JobFolder, shards: Iterable[Shard], advan
 
 
 def _write_missing_parts(worker: Worker, folder: JobFolder, shards: list[Shard], advance: Advance) -> Iterator[Shard]:
-    """Yields each shard once it is recorded. They share one pipeline, so no core idles while a part lands."""
+    """The shards share one pipeline, so no core idles while a part lands."""
     present: defaultdict[int, dict[int, bool]] = defaultdict(dict)  # by shard, then by part
 
     def missing_pieces() -> Iterator[tuple[int, Block] | None]:
@@ -90,7 +94,9 @@ def _write_missing_parts(worker: Worker, folder: JobFolder, shards: list[Shard],
                 except Exception:  # its rows were counted, but they are not written
                     advance(shard, Counts(*(-count for count in counts.get(first.part, Counts()))), first.share)
                     raise
-            parts = [counts.get(index) or _counts_in(folder, shard, index) for index in present.pop(shard.number)]
+            parts = [
+                counts.get(index) or counts_in(folder.part(shard.number, index)) for index in present.pop(shard.number)
+            ]
             folder.record(shard.number, len(parts), Counts.total(parts))
             yield shard
 
@@ -107,7 +113,7 @@ def _cut_at_parts(blocks: Iterable[Block], first_row: int) -> Iterator[tuple[int
         yield index, block
 
 
-def _counts_in(folder: JobFolder, shard: Shard, index: int) -> Counts:
-    with folder.part(shard.number, index).open() as file:
+def counts_in(location: Location) -> Counts:
+    with location.open() as file:
         part = pq.ParquetFile(file)
         return Counts.of(part.read([name for name in part.schema_arrow.names if name in ("model_version", "anomaly")]))

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from latentd.errors import InvalidInput
 from latentd.operations import Blocking
-from latentd.results import Codes, Scores
-from latentd.rows import Images
+from latentd.results import Cause, Codes, Scores
+from latentd.rows import Array, Images, take
 from latentd.values import name_key, require_name, text_of
 from latentd_batch.heatmaps import Heatmaps
 from latentd_files.blocks import Block, ReadPlan
+
+Score: TypeAlias = Callable[..., Scores]
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Counts(NamedTuple):
 class Worker:
     def __init__(self, model: Blocking, task: Task, heatmaps: Heatmaps | None) -> None:
         self.info = model.info()
-        self._model = model
+        self.model = model
         self._task = task
         self._heatmaps = heatmaps
         self._kept = [_parsed(spec) for spec in task.keep]
@@ -69,32 +71,43 @@ class Worker:
             taken.add(name_key(name))
 
     def process(self, block: Block) -> Any:
-        with block.placing_errors():
-            kept = {name: _kept_column(block, column) for column, name in self._kept}
-            if block.errors and self._task.on_bad_row == "fail":
+        return self.table_of(block, self.answer(block))
+
+    def answer(self, block: Block, score: Score | None = None, only: Array | None = None) -> Scores | Codes:
+        """For the block's rows, or for those at the indexes `only`. A tracker's `score` stands in for the model's."""
+        if block.errors and self._task.on_bad_row == "fail":
+            with block.placing_errors():
                 self._run(block.rows[: min(block.errors)])  # an earlier row's error comes first
                 block.raise_first_error()
-            result = self._run(block.rows)
+        with block.placing_errors(only):
+            result = self._run(block.rows if only is None else take(block.rows, only), score)
         if isinstance(result, Scores):
             for row, error in block.errors.items():
-                result.mark(row, error)
+                for place in [row] if only is None else np.flatnonzero(only == row).tolist():
+                    result.mark(place, error)
             if self._heatmaps:
                 self._heatmaps.write(block, result)
+        return result
+
+    def table_of(self, block: Block, result: Scores | Codes, only: Array | None = None) -> Any:
+        with block.placing_errors():
+            kept = {name: _kept_column(block, column) for column, name in self._kept}
         count = len(block.rows)
         if isinstance(block.rows, Images):
             source, rows = pa.array(block.rows.names, pa.string()), np.zeros(count, np.int64)
         else:
             source, rows = pa.repeat(block.source, count), np.arange(block.first_row, block.first_row + count)
-        version = pa.repeat(result.model_version, count)
-        return pa.table(
-            {"source": source, "row": rows, **kept, "model_version": version, **self._result_columns(result)}
-        )
+        places = {"source": source, "row": rows, **kept}
+        if only is not None:
+            places = {name: column.take(only) for name, column in places.items()}
+        version = pa.repeat(result.model_version, len(result))
+        return pa.table({**places, "model_version": version, **self._result_columns(result)})
 
-    def _run(self, rows: Any) -> Scores | Codes:
+    def _run(self, rows: Any, score: Score | None = None) -> Scores | Codes:
         task = self._task
         if task.operation == "encode":
-            return self._model.encode(rows)
-        return self._model.score(
+            return self.model.encode(rows)
+        return (score or self.model.score)(
             rows,
             explain=task.explain,
             heatmap=bool(task.heatmaps),
@@ -113,14 +126,20 @@ class Worker:
         bad = np.isnan(result.p_value) if result.error is not None else None
         names = ("score", "p_value", "anomaly", "reconstruction_error")
         columns = {name: pa.array(getattr(result, name), mask=bad) for name in names}
-        for rank in range(min(self._task.explain, len(self.info.columns))):
-            causes = [row[rank] if row else (None, None, None) for row in result.causes or ()]
-            for position, name in enumerate(("cause", "observed", "expected")):
-                texts = [text_of(cause[position]) or ("missing" if cause[0] is not None else None) for cause in causes]
-                columns[f"{name}_{rank + 1}"] = pa.array(texts, pa.string())
+        columns.update(cause_columns(result.causes or (), min(self._task.explain, len(self.info.columns))))
         if result.error is not None:
             columns["error"] = pa.array(result.error, pa.string())
         return columns
+
+
+def cause_columns(causes: Sequence[Sequence[Cause]], ranks: int) -> dict[str, Any]:
+    columns = {}
+    for rank in range(ranks):
+        ranked = [row[rank] if rank < len(row) else None for row in causes]
+        for position, name in enumerate(("cause", "observed", "expected")):
+            texts = [cause and (text_of(cause[position]) or "missing") for cause in ranked]
+            columns[f"{name}_{rank + 1}"] = pa.array(texts, pa.string())
+    return columns
 
 
 def _parsed(keep: str) -> tuple[str, str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -13,9 +14,12 @@ from latentd_runtime.folder import ModelFiles
 from latentd_runtime.manifest import Manifest
 
 if TYPE_CHECKING:
-    from latentd_batch.jobs import Outcome
-    from latentd_runtime.evaluation import Evaluation
+    from latentd_batch.jobs import Outcome, Outputs
+    from latentd_runtime.evaluation import Evaluation, IncidentFigures
     from latentd_runtime.model import Model
+
+
+_FAR_MORE = 3  # times the false-alarm rate
 
 
 def _aligned(rows: Iterable[Sequence[object]]) -> str:
@@ -98,18 +102,40 @@ def describe_model(files: ModelFiles) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def describe_outcome(outcome: Outcome, operation: str, out: str) -> str:
+def describe_outcome(outcome: Outcome, operation: str, outputs: Outputs) -> str:
     counts = outcome.counts
     text = f"{'Scored' if operation == 'score' else 'Encoded'} {counts.rows:,} rows"
     if operation == "score":
         noun = "anomaly" if counts.anomalies == 1 else "anomalies"
         text += f": {counts.anomalies:,} {noun} ({counts.anomalies / max(counts.rows, 1):.2%})"
         text += f", {counts.bad_rows:,} bad rows" * bool(counts.bad_rows)
+    if outcome.findings:
+        incidents = outcome.findings.incidents
+        still_open = sum(incident.open for incident in incidents)
+        text += f", and {len(incidents):,} incident{'s' * (len(incidents) != 1)}"
+        text += f" ({still_open:,} still open)" * bool(still_open)
     text += (
         f". This run did {outcome.rows_now:,} in {outcome.seconds:.1f} s "
         f"({outcome.rows_now / outcome.seconds:,.0f} a second)."
     )
-    return f"{text}\n" + (f"Wrote {out}." if outcome.complete else f"{out} still waits for other workers' shards.")
+    if not outcome.complete:
+        return f"{text}\n{outputs.rows} still waits for other workers' shards."
+    written = [path for path in (outputs.rows, outputs.incidents, outputs.state) if path and path != "-"]
+    return text + f"\nWrote {', '.join(written)}." * bool(written)
+
+
+def warnings_of(outcome: Outcome) -> Iterator[str]:
+    counts, rate = outcome.counts, outcome.false_alarm_rate
+    by_chance = counts.rows * rate
+    if outcome.findings is None and counts.anomalies > _FAR_MORE * by_chance + 5 * math.sqrt(by_chance) + 5:
+        yield (
+            f"{counts.anomalies / counts.rows:.0%} of the rows are flagged, where chance explains {100 * rate:g}%. "
+            "Either they hold that many anomalies, or normal has drifted since training: --explain 1 shows which "
+            "columns. Each row was judged alone. For a log, train and score with its time column; otherwise, "
+            "latentd calibrate or train --from learns a new normal"
+        )
+    if outcome.findings and (late := outcome.findings.late_rows):
+        yield f"{late:,} rows are older than the latest that their series had seen, so they were judged as late"
 
 
 def describe_evaluation(figures: Evaluation) -> str:
@@ -125,6 +151,18 @@ def describe_evaluation(figures: Evaluation) -> str:
                 ("false alarms", shown(figures.false_alarm_rate, ".2%")),
                 ("recall", shown(figures.recall, ".2%")),
                 ("precision", shown(figures.precision, ".2%")),
+                *_incident_lines(figures.incidents),
             ]
         )
     )
+
+
+def _incident_lines(figures: IncidentFigures | None) -> list[tuple[str, str]]:
+    if figures is None:
+        return []
+    delay = "undefined" if figures.median_delay is None else f"{figures.median_delay:g} rows"
+    return [
+        ("stretches found", f"{figures.found:,} of {figures.stretches:,}"),
+        ("false incidents", f"{figures.false:,} of {figures.raised:,}"),
+        ("median delay", delay),
+    ]

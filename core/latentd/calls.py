@@ -84,20 +84,21 @@ class Call(Generic[T]):
     offset: int = 0
     state: bytes | None = None  # a series' past
     regrouped: bool = False  # made by merging or cutting calls, which is right only if rows are independent
+    indivisible: bool = False  # to be sent as it is
 
     @property
     def splittable(self) -> bool:
-        return self.count > 1 and self.operation.part is not None
+        return self.count > 1 and self.operation.part is not None and not self.indivisible
 
     def part(self, start: int, stop: int) -> Call[T]:
         assert self.operation.part is not None
         stop = min(stop, self.count)
         labels = self.labels[start:stop] if len(self.labels) > 1 else self.labels
-        return replace(self.operation.part(self, start, stop), count=stop - start, labels=labels)
+        return replace(self.operation.part(self, start, stop), count=stop - start, labels=labels, regrouped=True)
 
     def merge_key(self) -> object:
         """Equal for calls whose rows can travel as one call; None if this one can't."""
-        if self.operation.part is not rows_part or len(self.labels) > 1 or self.state:
+        if self.operation.part is not rows_part or len(self.labels) > 1 or self.state or self.indivisible:
             return None
         return self.operation, self.options, self.labels, layout_of(self.rows)
 

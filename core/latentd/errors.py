@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class Error(Exception):
@@ -34,6 +35,10 @@ class InvalidInput(Error):
         """The same error, for rows that start at `first_row` of something larger."""
         row = None if self.row is None else self.row + first_row
         return InvalidInput(self.problem, row, self.column, source or self.source)
+
+    def among(self, rows: Any) -> InvalidInput:
+        """The same error, for rows that were taken from these places in something larger."""
+        return InvalidInput(self.problem, None if self.row is None else int(rows[self.row]), self.column, self.source)
 
 
 class Unsupported(Error):

@@ -89,6 +89,19 @@ class Scores:
             None if self.error is None else self.error[rows],
         )
 
+    def taken(self, rows: Array) -> Scores:
+        def own(values: Any) -> Any:
+            return (
+                [values[row] for row in rows.tolist()]
+                if isinstance(values, list)
+                else values[rows]
+                if isinstance(values, np.ndarray)
+                else values
+            )
+
+        part = self[:]
+        return Scores(*(own(getattr(part, field.name)) for field in fields(part)))
+
     @property
     def incidents_opened(self) -> int:
         return len(self.course.opened_at) if self.course else 0

@@ -6,9 +6,11 @@ import struct
 import zlib
 from collections.abc import Mapping
 
+import numpy as np
+
 from latentd.errors import InvalidInput
-from latentd.rows import Rows, Table
-from latentd.values import label_key, match_name, text_of
+from latentd.rows import Array, Cells, Rows, Table
+from latentd.values import label_key, match_name
 
 _MAGIC = b"latentd state 1\n"
 _LENGTHS = struct.Struct("<II")
@@ -46,8 +48,18 @@ def group_key(cell: object) -> str:
     return label_key(cell) or ""
 
 
-def groups_in(rows: Rows, column: str) -> set[str]:
+def groups_of(rows: Rows, column: str) -> tuple[list[str], Array]:
+    """The groups' keys, and each row's index among them."""
     name = match_name(column, rows.columns) if column and isinstance(rows, Table) else None
     if name is None or not isinstance(rows, Table):
-        return {""}
-    return set(map(group_key, set(map(text_of, rows.columns[name].tolist()))))
+        return [""], np.zeros(len(rows), np.intp)
+    cells = rows.columns[name]
+    if isinstance(cells, np.ndarray):
+        distinct, codes = np.unique(cells, return_inverse=True)
+        cells = Cells(list(distinct), codes)
+    cells = cells.coded()
+    values = [*cells.values, None]  # the last is for the code -1
+    used, codes = np.unique(np.arange(len(cells)) if cells.codes is None else cells.codes, return_inverse=True)
+    keys: dict[str, int] = {}
+    indexes = [keys.setdefault(group_key(values[code]), len(keys)) for code in used.tolist()]
+    return list(keys), np.array(indexes, np.intp)[codes]

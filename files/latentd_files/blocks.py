@@ -80,11 +80,12 @@ class Block:
         )
 
     @contextmanager
-    def placing_errors(self) -> Iterator[None]:
-        """Give an error about these rows its place in the source."""
+    def placing_errors(self, only: Any = None) -> Iterator[None]:
+        """Give an error about these rows, or about those at the indexes `only`, its place in the source."""
         try:
             yield
         except InvalidInput as error:
+            error = error if only is None else error.among(only)
             names = getattr(self.rows, "names", ())
             if names and error.row is not None:
                 raise InvalidInput(error.problem, source=names[error.row]) from None

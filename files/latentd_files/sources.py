@@ -55,6 +55,11 @@ class Source:
     def file(self) -> Location:
         return self.files[0]
 
+    @property
+    def is_stream(self) -> bool:
+        """Whether it can be read only once, as its rows arrive."""
+        return not self.file.is_file()
+
 
 def compression_of(file: Location) -> str | None:
     return COMPRESSIONS.get(file.name.lower().rpartition(".")[2])

@@ -15,10 +15,10 @@ from latentd.rows import Array, Cells, Images, Rows, take
 from latentd.values import label_key, listing
 from latentd_files.blocks import Block, ReadPlan
 from latentd_files.labels import Distinct, distinct
-from latentd_files.scanning import all_blocks, scan
+from latentd_files.scanning import scan
 from latentd_files.sources import Source
+from latentd_runtime.chronology import reading_for
 from latentd_runtime.model import Model
-from latentd_runtime.pipeline import ordered_map
 
 _MOST_ITEMS = 2000
 _MOST_ITEM_VALUES = 2**26
@@ -76,7 +76,7 @@ def gather(
 ) -> Subject:
     info = model.info()
     column, normal_labels = label_column or info.label_column, normal or info.normal_labels or info.labels
-    plan, generator = ReadPlan.by(info, [column]), np.random.default_rng(0)
+    reading, generator = reading_for(model, sources, ReadPlan.by(info, [column])), np.random.default_rng(0)
     # A backbone takes long over each image.
     most = (
         min(_MOST_ITEMS, max(16, _MOST_ITEM_VALUES // model.sizes.row_values)) if "decode" in info.operations else 128
@@ -84,12 +84,12 @@ def gather(
 
     def scored(block: Block, labels: Distinct | None) -> _Scored:
         tensor = model.codec.read(block.rows).checked()
-        result = model.score(tensor if isinstance(block.rows, Images) else block.rows)  # files are decoded once
+        result = reading.score(tensor if isinstance(block.rows, Images) else block.rows)  # files are decoded once
         return _Scored(block, tensor, result.score, result.anomaly, labels)
 
     per_row, worst = [], list[Item]()
     keys, tensor, texts = np.empty(0), model.codec.read(Images([])).tensor, np.empty(0, object)
-    for part in scan(scored, all_blocks(sources, plan), column, bool(label_column), ordered_map):
+    for part in scan(scored, reading.blocks, column, bool(label_column), reading.spread):
         labels = part.labels or Distinct([], [], np.full(len(part.scores), -1))
         own_texts = np.array([*labels.texts, None], object)[labels.codes]
         per_row.append(

@@ -7,7 +7,7 @@ from typing import Any
 
 from latentd import operations
 from latentd.calls import Call, Sizes
-from latentd.errors import ModelChanged, RowsNotIndependent, Unsupported
+from latentd.errors import InvalidInput, ModelChanged, RowsNotIndependent, Unsupported
 from latentd.operations import Blocking
 from latentd.results import ModelInfo, Result
 from latentd_runtime.folder import ModelFiles
@@ -66,7 +66,9 @@ class Model(Blocking):
                 f"{self.name} can't {call.operation.name}: it models a backbone's features, not pixels, so it can't "
                 "draw pictures. Train with --arch conv for that"
             )
-        if call.regrouped and self.kind.is_sequential(call):
+        if call.state and not self.kind.facts.time_columns:
+            raise InvalidInput(f"{self.name} judges each row alone, so it can't go on from a state")
+        if call.regrouped and call.operation is operations.SCORE and self.kind.is_sequential(call):
             raise RowsNotIndependent("these rows are a series, so send each call whole")
         return prepare(call)
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json as json_module
+import logging
 import re
 import secrets
+import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -25,11 +27,11 @@ from latentd_cli.options import (
 from latentd_files.sources import UNSTATED, FileOptions, Source
 
 if TYPE_CHECKING:
+    from latentd_batch.jobs import Outputs
     from latentd_batch.task import Task
 
-Out = Annotated[
-    str, Option("--out", metavar="OUT", help="A file, whose extension picks the format, or a folder ending in /.")
-]
+_OUT = Option("--out", metavar="OUT", help="A file, whose extension picks the format, or a folder ending in /.")
+Out = Annotated[str, _OUT]
 Keep = Annotated[
     list[str] | None, Option(metavar="COLUMN[=NAME]", help="Copy an input column to the output. Repeatable.")
 ]
@@ -43,10 +45,16 @@ Pushgateway = Annotated[
 def score(
     model: AnyModel,
     data: Data,
-    out: Out,
+    out: Annotated[str | None, _OUT] = None,
     keep: Keep = None,
     explain: Annotated[int, Option(metavar="K", min=0, help="Add the K columns most to blame.")] = 0,
     heatmaps: Annotated[str | None, Option(metavar="DIR", help="Write an overlay for each flagged image.")] = None,
+    incidents: Annotated[
+        str | None, Option(metavar="FILE", help="For a series: write a row for each incident. - prints them.")
+    ] = None,
+    state: Annotated[
+        str | None, Option(metavar="FILE", help="For a series: go on from this file if it exists, and replace it.")
+    ] = None,
     false_alarm_rate: FalseAlarmRate = None,
     on_bad_row: Annotated[
         Literal["fail", "mark"], Option(help="Stop at a row that can't be read, or give it an error.")
@@ -59,10 +67,21 @@ def score(
     device: Device = "auto",
 ) -> None:
     """Score each row, and flag the anomalies."""
+    from latentd_batch.jobs import Outputs
     from latentd_batch.task import Task
 
     task = Task("score", tuple(keep or ()), explain, heatmaps, false_alarm_rate, on_bad_row)
-    _run(model, sources(data, files, [out]), out, task, device, engine, shard, overwrite, pushgateway)
+    _run(
+        model,
+        sources(data, files, [out] if out else []),
+        Outputs(out, incidents, state),
+        task,
+        device,
+        engine,
+        shard,
+        overwrite,
+        pushgateway,
+    )
 
 
 def encode(
@@ -78,16 +97,17 @@ def encode(
     device: Device = "auto",
 ) -> None:
     """Write each row's code."""
+    from latentd_batch.jobs import Outputs
     from latentd_batch.task import Task
 
     task = Task("encode", tuple(keep or ()))
-    _run(model, sources(data, files, [out]), out, task, device, engine, shard, overwrite, pushgateway)
+    _run(model, sources(data, files, [out]), Outputs(out), task, device, engine, shard, overwrite, pushgateway)
 
 
 def _run(
     model: str,
     data: list[Source],
-    out: str,
+    outputs: Outputs,
     task: Task,
     device: str,
     engine: str,
@@ -96,11 +116,14 @@ def _run(
     pushgateway: str | None,
 ) -> None:
     from latentd_batch.jobs import Execution, Job
-    from latentd_cli.summaries import describe_outcome
+    from latentd_cli.summaries import describe_outcome, warnings_of
 
     execution = Execution(device, engine, _share(shard), overwrite, pushgateway)
-    outcome = Job(model, data, out, task, execution).run()
-    print(describe_outcome(outcome, task.operation, out))
+    outcome = Job(model, data, outputs, task, execution).run()
+    summary = describe_outcome(outcome, task.operation, outputs)
+    print(summary, file=sys.stderr if outputs.incidents == "-" else sys.stdout)
+    for warning in warnings_of(outcome):
+        logging.getLogger("latentd").warning("%s", warning)
 
 
 def _share(shard: str | None) -> tuple[int, int] | None:

@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self, cast
 
 from latentd.calls import Call
@@ -17,8 +18,9 @@ from latentd.client.connection import Connection
 from latentd.client.dispatcher import Dispatcher
 from latentd.client.pending import Pending
 from latentd.client.stream import Target
-from latentd.errors import Error, InvalidInput
-from latentd.operations import Awaited, Blocking, models
+from latentd.errors import Error, InvalidInput, RowsNotIndependent
+from latentd.operations import SCORE, Awaited, Blocking, models
+from latentd.operations.pieces import Piecewise, run, run_awaited
 from latentd.results import ModelInfo, ModelList, Result
 
 
@@ -53,14 +55,21 @@ class _Remote:
         self._timeout = timeout if timeout and timeout < threading.TIMEOUT_MAX / 2 else None
         self._dispatcher = Dispatcher(self._deliver)
         self._connection = Connection(channels, self._dispatcher, target)
+        self._piecewise = Piecewise()
         self._close = weakref.finalize(self, self._connection.close)
 
     @staticmethod
     def _deliver(settled: list[Pending]) -> None:
         raise NotImplementedError
 
-    def _submit(self, call: Call[Any], waiter: Any) -> Pending:
-        pending = Pending(call, time.monotonic() + self._timeout if self._timeout else math.inf, waiter)
+    def _deadline(self) -> float:
+        return time.monotonic() + self._timeout if self._timeout else math.inf
+
+    def _is_series(self, call: Call[Any]) -> bool:
+        return bool(call.state or self._dispatcher.has_series) and call.operation is SCORE and not call.indivisible
+
+    def _submit(self, call: Call[Any], deadline: float, waiter: Any) -> Pending:
+        pending = Pending(call, deadline, waiter)
         if not self._connection.started:
             self._connection.start()
         self._dispatcher.submit(pending)
@@ -85,11 +94,20 @@ class Client(_Remote, Blocking):
     """A model on a server. Share one between threads: their calls travel together."""
 
     def answer(self, call: Call[Any]) -> Result:
+        deadline = self._deadline()
+        if not self._is_series(call):
+            try:
+                return self._exchange(deadline, call)
+            except RowsNotIndependent:
+                pass
+        return run(self._piecewise.score_whole(call), partial(self._exchange, deadline))
+
+    def _exchange(self, deadline: float, call: Call[Any]) -> Result:
         answered = threading.Lock()
         answered.acquire()
-        pending = self._submit(call, answered)
+        pending = self._submit(call, deadline, answered)
         try:
-            answered.acquire(timeout=self._timeout or -1)
+            answered.acquire(timeout=max(deadline - time.monotonic(), 0) if self._timeout else -1)
         except BaseException:
             self._abandon(pending)
             raise
@@ -118,10 +136,19 @@ class AsyncClient(_Remote, Awaited):
     """A model on a server, awaited. Concurrent calls travel together. It belongs to no one event loop."""
 
     async def answer(self, call: Call[Any]) -> Result:
+        deadline = self._deadline()
+        if not self._is_series(call):
+            try:
+                return await self._exchange(deadline, call)
+            except RowsNotIndependent:
+                pass
+        return await run_awaited(self._piecewise.score_whole(call), partial(self._exchange, deadline))
+
+    async def _exchange(self, deadline: float, call: Call[Any]) -> Result:
         loop = asyncio.get_running_loop()
         answered = loop.create_future()
-        pending = self._submit(call, answered)
-        timer = loop.call_later(self._timeout, _wake, (answered,)) if self._timeout else None
+        pending = self._submit(call, deadline, answered)
+        timer = loop.call_later(deadline - time.monotonic(), _wake, (answered,)) if self._timeout else None
         try:
             await answered
         except asyncio.CancelledError:

@@ -13,7 +13,7 @@ from typing import Any
 
 from latentd.client.merging import Group
 from latentd.client.pending import PartedCall, Pending
-from latentd.errors import DeadlineExceeded, Error, InvalidInput, Overloaded, Unavailable
+from latentd.errors import DeadlineExceeded, Error, InvalidInput, Overloaded, RowsNotIndependent, Unavailable
 from latentd.results import Result
 from latentd.rows import size_in_bytes
 from latentd.wire import MAX_MESSAGE_BYTES
@@ -36,6 +36,7 @@ class Dispatcher:
         self._delayed = sched.scheduler()
         self._delaying = threading.Lock()
         self.closed = threading.Event()
+        self.has_series = False  # known once the server has refused rows that were merged or cut
         self.enqueue: Callable[[Pending], None] = self._waiting.put
 
     def submit(self, pending: Pending) -> None:
@@ -93,7 +94,8 @@ class Dispatcher:
         """Act on the refusal of an item: try it again in a way that may work, or fail its calls."""
         fits = error.fits if isinstance(error, Overloaded) else 0
         first = group.members[0]
-        if len(group.members) > 1 and (fits or type(error) in (InvalidInput, Error)):
+        self.has_series |= isinstance(error, RowsNotIndependent)
+        if len(group.members) > 1 and (fits or type(error) in (InvalidInput, RowsNotIndependent, Error)):
             for member in group.members:
                 member.alone = True
                 self.enqueue(member)

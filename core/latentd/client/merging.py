@@ -26,7 +26,7 @@ class Group:
         if len(self.members) == 1:
             return first
         rows = concatenate([member.call.rows for member in self.members])
-        return Call(first.operation, rows, len(rows), first.options, first.labels)
+        return Call(first.operation, rows, len(rows), first.options, first.labels, regrouped=True)
 
     def write(self, item: pb.Item, model: str, version: str) -> None:
         call = self.merged_call()

@@ -12,6 +12,7 @@ from latentd.operations.describing import info
 from latentd.operations.latent import decode, encode, interpolate, reconstruct
 from latentd.operations.sampling import sample
 from latentd.operations.scoring import score
+from latentd.operations.tracking import AsyncTracker, Tracker
 from latentd.results import Decoded, Result
 
 P = ParamSpec("P")
@@ -57,6 +58,10 @@ class Blocking:
     sample = _blocking(sample)
     info = _blocking(info)
 
+    def tracker(self, state: bytes | None = None) -> Tracker:
+        """Keeps a series' state from call to call: `tracker.score(rows)`."""
+        return Tracker(self.answer, state)
+
 
 class Awaited:
     """The same methods, as coroutines."""
@@ -71,3 +76,7 @@ class Awaited:
     interpolate = _awaited(interpolate)
     sample = _awaited(sample)
     info = _awaited(info)
+
+    def tracker(self, state: bytes | None = None) -> AsyncTracker:
+        """Keeps a series' state from call to call: `tracker.score(rows)`."""
+        return AsyncTracker(self.answer, state)

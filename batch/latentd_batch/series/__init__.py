@@ -1,0 +1,1 @@
+"""Jobs whose rows depend on those before them."""
