@@ -287,3 +287,11 @@ def test_data_models_and_output_live_in_s3_and_outlast_an_outage(object_store, l
     object_store.start()
     assert worker.wait(180) == 0
     assert pq.read_table(f"{bucket}/out", filesystem=object_store.files)["serial"].to_pylist() == lake[1]
+
+
+def test_far_more_alarms_than_chance_explains_are_pointed_out(models, tmp_path):
+    rows = pd.DataFrame(pumps(500, seed=1))
+    for shift, warns in ((0, False), (1, True)):
+        rows.assign(pressure=rows.pressure + shift).to_csv(tmp_path / "rows.csv")
+        done = run("score", models / "pumps", tmp_path / "rows.csv", f"--out={tmp_path}/out.csv")
+        assert ("drifted" in done.stderr) == warns
