@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from latentd.errors import InvalidInput
 from latentd.operations import Blocking
-from latentd.results import Cause, Codes, Scores
+from latentd.results import Cause, Codes, Scores, cause_columns
 from latentd.rows import Array, Images, take
 from latentd.values import name_key, require_name, text_of
 from latentd_batch.heatmaps import Heatmaps
@@ -117,29 +117,26 @@ class Worker:
 
     def _result_columns(self, result: Scores | Codes) -> dict[str, Any]:
         if isinstance(result, Codes):
-            parts = {"mean": result.mean, "log_variance": result.log_variance}
-            return {
-                f"{name}_{index}": column
-                for name, codes in parts.items()
-                for index, column in enumerate(codes.T.copy())
-            }
+            return result.columns()
         bad = np.isnan(result.p_value) if result.error is not None else None
         names = ("score", "p_value", "anomaly", "reconstruction_error")
         columns = {name: pa.array(getattr(result, name), mask=bad) for name in names}
-        columns.update(cause_columns(result.causes or (), min(self._task.explain, len(self.info.columns))))
+        columns.update(cause_texts(result.causes or (), min(self._task.explain, len(self.info.columns))))
         if result.error is not None:
             columns["error"] = pa.array(result.error, pa.string())
         return columns
 
 
-def cause_columns(causes: Sequence[Sequence[Cause]], ranks: int) -> dict[str, Any]:
-    columns = {}
-    for rank in range(ranks):
-        ranked = [row[rank] if rank < len(row) else None for row in causes]
-        for position, name in enumerate(("cause", "observed", "expected")):
-            texts = [cause and (text_of(cause[position]) or "missing") for cause in ranked]
-            columns[f"{name}_{rank + 1}"] = pa.array(texts, pa.string())
-    return columns
+def cause_texts(causes: Sequence[Sequence[Cause]], ranks: int) -> dict[str, Any]:
+    texts, blamed = {}, list[Any]()
+    for name, values in cause_columns(causes, ranks).items():
+        blamed = values if name.startswith("cause") else blamed
+        cells = [
+            None if column is None else text_of(value) or "missing"
+            for column, value in zip(blamed, values, strict=True)
+        ]
+        texts[name] = pa.array(cells, pa.string())
+    return texts
 
 
 def _parsed(keep: str) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from latentd.errors import InvalidInput
+from latentd.results import Decoded
 from latentd.rows import Array, Rows, Table, layout_of
 
 T = TypeVar("T")
@@ -85,6 +86,7 @@ class Call(Generic[T]):
     state: bytes | None = None  # a series' past
     regrouped: bool = False  # made by merging or cutting calls, which is right only if rows are independent
     indivisible: bool = False  # to be sent as it is
+    index: Any = None  # of the pandas frame that the rows came in, which its result keeps
 
     @property
     def splittable(self) -> bool:
@@ -96,6 +98,14 @@ class Call(Generic[T]):
         labels = self.labels[start:stop] if len(self.labels) > 1 else self.labels
         return replace(self.operation.part(self, start, stop), count=stop - start, labels=labels, regrouped=True)
 
+    def shown(self, result: Any) -> T:
+        """The result as its caller gets it."""
+        if type(result) is Decoded:
+            return result.rows  # type: ignore[return-value]
+        if self.index is not None:
+            result.index = self.index
+        return result  # type: ignore[no-any-return]
+
     def merge_key(self) -> object:
         """Equal for calls whose rows can travel as one call; None if this one can't."""
         if self.operation.part is not rows_part or len(self.labels) > 1 or self.state or self.indivisible:
@@ -105,6 +115,10 @@ class Call(Generic[T]):
 
 def rows_part(call: Call[T], start: int, stop: int) -> Call[T]:
     return replace(call, rows=call.rows[start:stop])
+
+
+def index_of(rows: Any) -> Any:
+    return rows.index if hasattr(rows, "iloc") else None
 
 
 def check_rate(rate: float) -> float:

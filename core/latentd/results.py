@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from latentd.errors import InvalidInput
+from latentd.frames import Tabular
 from latentd.rows import Array
 
 # Rows in the user's units: an array, or a dict of columns for a model trained on a table.
@@ -23,6 +24,15 @@ class Cause(NamedTuple):
     column: str
     observed: float | str | None
     expected: float | str | None
+
+
+def cause_columns(causes: Sequence[Sequence[Cause]], ranks: int) -> dict[str, list[Any]]:
+    """`cause_1`, `observed_1`, `expected_1` and so on. Where a row has fewer causes, the rest are None."""
+    return {
+        f"{name}_{rank + 1}": [row[rank][position] if rank < len(row) else None for row in causes]
+        for rank in range(ranks)
+        for position, name in enumerate(("cause", "observed", "expected"))
+    }
 
 
 class Incident(NamedTuple):
@@ -58,7 +68,7 @@ def latest_reports(incidents: Iterable[Incident]) -> list[Incident]:
 
 
 @dataclass(slots=True)
-class Scores:
+class Scores(Tabular):
     """One entry per row. Where `error` is set, the numbers are NaN."""
 
     score: Array
@@ -73,6 +83,7 @@ class Scores:
     state: bytes | None = None
     incidents: list[Incident] | None = None  # those that were open during any of these rows
     course: Course | None = None
+    index: Any = field(default=None, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.score)
@@ -91,16 +102,21 @@ class Scores:
 
     def taken(self, rows: Array) -> Scores:
         def own(values: Any) -> Any:
-            return (
-                [values[row] for row in rows.tolist()]
-                if isinstance(values, list)
-                else values[rows]
-                if isinstance(values, np.ndarray)
-                else values
-            )
+            if isinstance(values, list):
+                return [values[row] for row in rows.tolist()]
+            return values[rows] if isinstance(values, np.ndarray) else values
 
         part = self[:]
-        return Scores(*(own(getattr(part, field.name)) for field in fields(part)))
+        return Scores(*(own(getattr(part, each.name)) for each in fields(part)))
+
+    def columns(self) -> dict[str, Any]:
+        columns = {name: getattr(self, name) for name in ("score", "p_value", "anomaly", "reconstruction_error")}
+        columns.update(cause_columns(self.causes or (), max(map(len, self.causes or ()), default=0)))
+        return columns if self.error is None else {**columns, "error": self.error}
+
+    def heading(self) -> str:
+        incidents = "" if self.incidents is None else f", {len(self.incidents):,} incidents"
+        return f"{len(self):,} rows, {self.anomaly.sum():,} flagged{incidents}; model version {self.model_version}"
 
     @property
     def incidents_opened(self) -> int:
@@ -120,18 +136,26 @@ class Scores:
 
 
 @dataclass(slots=True)
-class Codes:
+class Codes(Tabular):
     """Each row's posterior over the latent space."""
 
     mean: Array
     log_variance: Array
     model_version: str
+    index: Any = field(default=None, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.mean)
 
     def __getitem__(self, rows: slice) -> Codes:
         return Codes(self.mean[rows], self.log_variance[rows], self.model_version)
+
+    def columns(self) -> dict[str, Any]:
+        parts = {"mean": self.mean, "log_variance": self.log_variance}
+        return {f"{name}_{at}": column for name, codes in parts.items() for at, column in enumerate(codes.T.copy())}
+
+    def heading(self) -> str:
+        return f"{len(self):,} codes of {self.mean.shape[1]}; model version {self.model_version}"
 
 
 @dataclass(slots=True)
@@ -148,11 +172,24 @@ class Decoded:
 
 
 @dataclass(slots=True)
-class Samples:
+class Samples(Tabular):
     rows: UserRows
     latent: Array
     seed: int
     model_version: str
+    index: Any = field(default=None, repr=False, compare=False)
+
+    def columns(self) -> dict[str, Any]:
+        if isinstance(self.rows, dict):
+            return self.rows
+        return (
+            {"rows": list(self.rows)}
+            if self.rows.ndim > 2
+            else {str(at): column for at, column in enumerate(self.rows.T)}
+        )
+
+    def heading(self) -> str:
+        return f"{len(self.latent):,} samples with seed {self.seed}; model version {self.model_version}"
 
 
 @dataclass(slots=True)
@@ -190,7 +227,7 @@ R = TypeVar("R", bound=Result)
 
 def join_results(parts: Sequence[R]) -> R:
     """The answer to a call, from the answers to its consecutive parts."""
-    values = (_join([getattr(part, field.name) for part in parts]) for field in fields(parts[0]))
+    values = (_join([getattr(part, each.name) for part in parts]) for each in fields(parts[0]))
     return type(parts[0])(*values)
 
 

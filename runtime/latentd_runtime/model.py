@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+from functools import partial
 from typing import Any
 
 from latentd import operations
 from latentd.calls import Call, Sizes
 from latentd.errors import InvalidInput, ModelChanged, RowsNotIndependent, Unsupported
+from latentd.frames import html_table
 from latentd.operations import Blocking
 from latentd.results import ModelInfo, Result
 from latentd_runtime.folder import ModelFiles
@@ -22,6 +24,7 @@ class Model(Blocking):
 
     def __init__(self, files: ModelFiles, *, device: str = "auto", threads: int | None = None) -> None:
         self.files = files
+        self._reopen = partial(Model, files, device=device, threads=threads)
         self.name = files.name
         self.version = files.version
         self.manifest = files.manifest
@@ -49,6 +52,19 @@ class Model(Blocking):
     @property
     def device(self) -> str:
         return self.graphs.device
+
+    def _repr_html_(self) -> str:
+        heading, entries = self.manifest.schema.summary()
+        facts = [
+            ("operations", ", ".join(self.manifest.operations)),
+            ("false-alarm rate", f"{100 * self.manifest.calibration.false_alarm_rate:g}%"),
+            ("runs on", self.graphs.choice),
+        ]
+        return html_table(f"latentd model {self.name}, version {self.version}", [], [*facts, (heading, ""), *entries])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy takes the graphs along, and opens sessions of its own."""
+        return self._reopen, ()
 
     @property
     def threshold(self) -> float:

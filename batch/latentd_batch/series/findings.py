@@ -15,7 +15,7 @@ from latentd import state
 from latentd.errors import InvalidInput
 from latentd.results import Incident, Scores, latest_reports
 from latentd_batch.outputs import output_file
-from latentd_batch.task import cause_columns
+from latentd_batch.task import cause_texts
 from latentd_files.locations import locate
 from latentd_files.sources import Source
 from latentd_files.writing import TABLE_WRITERS, write_tables
@@ -120,4 +120,4 @@ def _table_of(incidents: list[Incident]) -> Any:
     columns = {
         name: pa.array([getattr(incident, name) for incident in incidents], kind) for name, kind in types.items()
     }
-    return pa.table({**columns, **cause_columns([incident.causes for incident in incidents], _CAUSES)})
+    return pa.table({**columns, **cause_texts([incident.causes for incident in incidents], _CAUSES)})

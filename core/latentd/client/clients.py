@@ -56,7 +56,25 @@ class _Remote:
         self._dispatcher = Dispatcher(self._deliver)
         self._connection = Connection(channels, self._dispatcher, target)
         self._piecewise = Piecewise()
+        self._place = addresses, model
+        self._options = {
+            "version": version,
+            "timeout": timeout,
+            "token": token,
+            "tls": tls,
+            "ca": ca,
+            "cert": cert,
+            "key": key,
+        }
         self._close = weakref.finalize(self, self._connection.close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy makes connections of its own."""
+        return partial(type(self), **self._options), self._place  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        addresses, model = self._place
+        return f"<latentd {type(self).__name__} of {repr(model) if model else 'the model'} at {', '.join(addresses)}>"
 
     @staticmethod
     def _deliver(settled: list[Pending]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from latentd.calls import DEFAULTS, Call, Cost, Operation, Options, Sizes, rows_part
+from latentd.calls import DEFAULTS, Call, Cost, Operation, Options, Sizes, index_of, rows_part
 from latentd.errors import InvalidInput
 from latentd.operations.arguments import LABEL, labels_for, whole
 from latentd.packing import pack
@@ -41,7 +41,7 @@ def interpolate(rows: Any, steps: int = 10, *, label: Any = None) -> Call[UserRo
 
 def _row_wise(operation: Operation, rows: Any, label: Any) -> Call[Any]:
     packed = pack(rows)
-    return Call(operation, packed, len(packed), DEFAULTS, labels_for(label, len(packed)))
+    return Call(operation, packed, len(packed), DEFAULTS, labels_for(label, len(packed)), index=index_of(rows))
 
 
 def _write_rows_request(request: Any, call: Call[Any]) -> None:

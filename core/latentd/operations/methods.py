@@ -13,7 +13,7 @@ from latentd.operations.latent import decode, encode, interpolate, reconstruct
 from latentd.operations.sampling import sample
 from latentd.operations.scoring import score
 from latentd.operations.tracking import AsyncTracker, Tracker
-from latentd.results import Decoded, Result
+from latentd.results import Result
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,16 +30,16 @@ def _as_method(method: Any, build: Callable[..., Any]) -> Any:
 
 def _blocking(build: Callable[P, Call[T]]) -> Callable[Concatenate[Blocking, P], T]:
     def method(self: Blocking, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        result = self.answer(build(*args, **kwargs))
-        return result.rows if type(result) is Decoded else result
+        call = build(*args, **kwargs)
+        return call.shown(self.answer(call))
 
     return _as_method(method, build)  # type: ignore[no-any-return]
 
 
 def _awaited(build: Callable[P, Call[T]]) -> Callable[Concatenate[Awaited, P], Coroutine[Any, Any, T]]:
     async def method(self: Awaited, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        result = await self.answer(build(*args, **kwargs))
-        return result.rows if type(result) is Decoded else result
+        call = build(*args, **kwargs)
+        return call.shown(await self.answer(call))
 
     return _as_method(method, build)  # type: ignore[no-any-return]
 

@@ -6,7 +6,7 @@ import base64
 import json
 from typing import Any
 
-from latentd.calls import DEFAULTS, Call, Cost, Operation, Options, Sizes, check_rate, rows_part
+from latentd.calls import DEFAULTS, Call, Cost, Operation, Options, Sizes, check_rate, index_of, rows_part
 from latentd.errors import InvalidInput
 from latentd.operations.arguments import choice, whole
 from latentd.packing import pack
@@ -44,7 +44,7 @@ def score(
             mark_bad_rows=choice("on_bad_row", on_bad_row, "fail", "mark") == "mark",
             false_alarm_rate=None if false_alarm_rate is None else check_rate(false_alarm_rate),
         )
-    return Call(SCORE, packed, len(packed), options, state=state)
+    return Call(SCORE, packed, len(packed), options, state=state, index=index_of(rows))
 
 
 def _cost(call: Call[Scores], sizes: Sizes) -> Cost:

@@ -25,9 +25,10 @@ class _Memory:
         return pack(self._pasts.copy())
 
     def _steps(self, rows: Any, options: dict[str, Any]) -> Steps[Scores]:
-        result, renewed = yield from self._piecewise.score(score(rows, state=None, **options), self._pasts)
+        call = score(rows, state=None, **options)
+        result, renewed = yield from self._piecewise.score(call, self._pasts)
         self._pasts.update(renewed)
-        return result
+        return call.shown(result)
 
 
 class Tracker(_Memory):
