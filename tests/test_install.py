@@ -39,7 +39,7 @@ def test_each_extra_gives_what_it_promises(wheel, models, server, tmp_path):
 
     install(f"{wheel}[cpu]")
     subprocess.run([ROOT / "scripts/prune_environment.sh", tmp_path / "env"], check=True)  # as the image does
-    assert run("python", "-c", "from pyarrow.fs import S3FileSystem").returncode == 0
+    assert run("python", "-c", "from pyarrow.fs import AzureFileSystem, GcsFileSystem, S3FileSystem").returncode == 0
     assert run("python", "-c", "import torch").returncode == 1
     assert run("latentd", "sample", models / "pumps", "--count=5", "--out=rows.csv").returncode == 0
     with Server(

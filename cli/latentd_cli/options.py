@@ -13,7 +13,10 @@ from latentd_files.locations import locate
 from latentd_files.sources import FileOptions, Source
 
 Data = Annotated[
-    list[str], Argument(metavar="DATA...", help="Files, folders, globs, s3:// URIs, or digits, mnist or fashion-mnist.")
+    list[str],
+    Argument(
+        metavar="DATA...", help="Files, folders, globs, s3://, gs:// or az:// URIs, or digits, mnist or fashion-mnist."
+    ),
 ]
 ModelFolder = Annotated[str, Argument(metavar="MODEL", help="A model folder.")]
 AnyModel = Annotated[

@@ -1,9 +1,7 @@
-"""`s3://` locations. Keys, region and endpoint come from the usual AWS variables."""
+"""Locations in an object store."""
 
 from __future__ import annotations
 
-import functools
-import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,42 +10,39 @@ from typing import Any, BinaryIO, Self
 import pyarrow as pa
 import pyarrow.fs
 
+from latentd_files.clouds import file_system
 from latentd_files.stores import Location, Stamp
 
-SCHEME = "s3://"
 
+class InBucket(Location):
+    """SCHEME://BUCKET/KEY"""
 
-@functools.cache
-def _store(bucket: str) -> Any:
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    return pyarrow.fs.S3FileSystem(
-        endpoint_override=endpoint,
-        region=region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(bucket)),
-        allow_delayed_open=True,
-    )
+    @property
+    def _root(self) -> str:
+        return "/".join(self.path.split("/")[:3])
 
-
-class S3(Location):
     @property
     def _key(self) -> str:
-        return self.path.removeprefix(SCHEME).rstrip("/")
+        return (self._root.partition("://")[2].partition("@")[0] + self.path.removeprefix(self._root)).rstrip("/")
 
     @property
     def _bucket(self) -> Any:
-        return _store(self._key.partition("/")[0])
+        return file_system(self._root)
 
     def resolved(self) -> Self:
-        return type(self)(SCHEME + self._key)
+        return type(self)(self.path.rstrip("/"))
 
     def is_file(self) -> bool:
         return bool(self._bucket.get_file_info(self._key).is_file)
 
     def entries(self) -> list[Self]:
-        return sorted(type(self)(SCHEME + info.path) for info in self._listing(recursive=False))
+        return sorted(self._at(info) for info in self._listing(recursive=False))
 
     def files_below(self) -> list[Self]:
-        return sorted(type(self)(SCHEME + info.path) for info in self._listing(recursive=True) if info.is_file)
+        return sorted(self._at(info) for info in self._listing(recursive=True) if info.is_file)
+
+    def _at(self, info: Any) -> Self:
+        return type(self)(f"{self._root}/{info.path.partition('/')[2].rstrip('/')}")
 
     def _listing(self, recursive: bool) -> Any:
         return self._bucket.get_file_info(pyarrow.fs.FileSelector(self._key, True, recursive))
