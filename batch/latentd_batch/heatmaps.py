@@ -10,10 +10,10 @@ import numpy as np
 from latentd.results import Scores
 from latentd.rows import Images
 from latentd_files.blocks import Block
-from latentd_files.images import decode_image
+from latentd_files.images import decode_image, deep_range, levels_for
 from latentd_files.locations import locate
 from latentd_files.pictures import overlay, png
-from latentd_files.sources import HEATMAP_SUFFIX, Source
+from latentd_files.sources import HEATMAP_SUFFIX, Source, printable
 
 
 class Heatmaps:
@@ -22,7 +22,11 @@ class Heatmaps:
     def __init__(self, folder: str, sources: Sequence[Source]) -> None:
         self._folder = locate(folder)
         self._folder.check_writable()
-        names = [str(file) if source.format == "image" else source.name for source in sources for file in source.files]
+        names = [
+            printable(file.path) if source.format == "image" else source.name
+            for source in sources
+            for file in source.files
+        ]
         self._root = posixpath.commonpath([posixpath.dirname(posixpath.abspath(name)) for name in names])
         self._existing = {file for file in self._folder.files_below() if file.name.endswith(HEATMAP_SUFFIX)}
 
@@ -31,10 +35,14 @@ class Heatmaps:
         assert scores.heatmap is not None
         for row in range(len(rows)) if self._existing else np.flatnonzero(scores.anomaly).tolist():
             name = rows.names[row] if isinstance(rows, Images) else f"{block.source}-{block.first_row + row}"
+            name = f"{name}-{block.pages[row]}" if block.pages is not None and block.pages[row] else name
             target = self._folder / (posixpath.relpath(str(name), self._root) + HEATMAP_SUFFIX)
             if scores.anomaly[row]:
+                file = rows.files[row] if isinstance(rows, Images) else None
                 pixels = (
-                    decode_image(rows.files[row]) if isinstance(rows, Images) else np.asarray(rows[row : row + 1])[0]
+                    decode_image(file, None, levels_for(deep_range(file)))
+                    if file
+                    else np.asarray(rows[row : row + 1])[0]
                 )
                 target.write_bytes(png(overlay(pixels, scores.heatmap[row])))
             elif target in self._existing:  # from a run that flagged it

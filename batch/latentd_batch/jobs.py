@@ -70,6 +70,8 @@ class Job:
             raise InvalidInput("name a file for the results with --out")
         if not is_folder(out) and (execution.share or execution.engine == "ray"):
             raise InvalidInput("--shard and --engine ray write parts, so --out must be a folder, ending in /")
+        if is_folder(out) and any(source.is_stream for source in sources):
+            raise InvalidInput("a job with a folder of parts can be resumed, which a pipe can't; write one file")
         on_ray = execution.engine == "ray"
         if on_ray:
             ray_engine.import_ray()

@@ -94,7 +94,7 @@ class Worker:
             kept = {name: _kept_column(block, column) for column, name in self._kept}
         count = len(block.rows)
         if isinstance(block.rows, Images):
-            source, rows = pa.array(block.rows.names, pa.string()), np.zeros(count, np.int64)
+            source, rows = pa.array(block.rows.names, pa.string()), block.pages
         else:
             source, rows = pa.repeat(block.source, count), np.arange(block.first_row, block.first_row + count)
         places = {"source": source, "row": rows, **kept}

@@ -42,6 +42,7 @@ _FILE_OPTIONS = {
         int | None, Option(metavar="N", min=0, help="The row of column names, counted from 1; 0 for none.")
     ],
     "sheet": Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")],
+    "format": Annotated[Literal["csv", "jsonl"] | None, Option(help="What - or a pipe carries. [default: csv]")],
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -139,6 +140,8 @@ def _from_arrow(values: Any) -> Column:
         exact = values.cast(pa.float64(), safe=False) if values.null_count and kind != pa.float32() else values
         array = np.asarray(exact)
         return Cells(values.to_pylist()) if pa.types.is_integer(kind) and _may_be_rounded(array) else array
+    if pa.types.is_decimal(kind) and not _may_be_rounded(array := np.asarray(values.cast("string").cast("f8"))):
+        return array
     if pa.types.is_duration(kind):
         return pack_column(np.asarray(values))
     if not len(values):
@@ -154,19 +157,22 @@ def _from_arrow(values: Any) -> Column:
 
 
 def python_cells(column: Any) -> list[Any]:
-    """An Arrow column's values. Times in nanoseconds become text, because Python's own types can't hold them."""
+    """An Arrow column's values. Times that Python's own types can't hold, as fine or far-out ones, become text."""
     import pyarrow as pa
 
-    def held(kind: Any) -> Any:
-        if "[ns" not in str(kind):
+    def held(kind: Any, unheld: str) -> Any:
+        if not re.search(unheld, str(kind)):
             return kind
         if pa.types.is_struct(kind):
-            return pa.struct([field.with_type(held(field.type)) for field in kind])
+            return pa.struct([field.with_type(held(field.type, unheld)) for field in kind])
         if pa.types.is_map(kind):
-            return pa.map_(held(kind.key_type), held(kind.item_type))
-        return pa.large_list(held(kind.value_type)) if pa.types.is_nested(kind) else pa.string()
+            return pa.map_(held(kind.key_type, unheld), held(kind.item_type, unheld))
+        return pa.large_list(held(kind.value_type, unheld)) if pa.types.is_nested(kind) else pa.string()
 
-    cells: list[Any] = column.cast(held(column.type)).to_pylist()
+    try:
+        cells: list[Any] = column.cast(held(column.type, r"\[ns")).to_pylist()
+    except (OverflowError, ValueError):
+        cells = column.cast(held(column.type, r"\[(day|[mun]?s)\b")).to_pylist()
     return cells
 
 

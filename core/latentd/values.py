@@ -13,11 +13,15 @@ import numpy as np
 
 from latentd.errors import InvalidInput
 
-MISSING_WORDS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", r"\n"})
+MISSING_WORDS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", r"\n"})
+NOT_A_NUMBER = MISSING_WORDS | {"none"}  # among text, `None` is a value like any other
+SPREADSHEET_ERROR = re.compile(r"#[a-z/0]+[!?]|#{3,}")
 EXACT_INTEGERS = 2**53  # as floats
 TRUTH = {"1": True, "t": True, "y": True, "yes": True, "0": False, "f": False, "n": False, "no": False}
+UNGROUPED = r"(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d+)?"  # `numerals` builds the other spellings on it
 
-_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.ASCII)
+_PLAIN = re.compile(rf"[+-]?({UNGROUPED.format(mark='.')}|inf(inity)?)", re.ASCII)
+_POWER = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹⁻])")
 _WHOLE = re.compile(r"[+-]?\d{1,40}", re.ASCII)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[ t]\d\d:)", re.ASCII)
 _TRUTH_DIGITS = {"true": "1", "false": "0"}
@@ -26,7 +30,7 @@ _TRUTH_DIGITS = {"true": "1", "false": "0"}
 def fold(text: str) -> str:
     """Text without its letter case, stray spaces and Unicode look-alikes."""
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+        text = unicodedata.normalize("NFKC", _POWER.sub("^", text)).replace("\N{MINUS SIGN}", "-").lstrip("\ufeff")
     return " ".join(text.casefold().split())
 
 
@@ -52,7 +56,7 @@ def key_of(value: object) -> str | None:
         return None
     if _WHOLE.fullmatch(text):
         return str(int(text))
-    if _NUMBER.fullmatch(text):
+    if _PLAIN.fullmatch(text):
         return text_of(float(text))
     if _ISO_DATE.match(text):
         with contextlib.suppress(ValueError, OverflowError):
@@ -62,20 +66,19 @@ def key_of(value: object) -> str | None:
 
 
 def label_key(value: object) -> str | None:
-    """Like `key_of`, but `None` and `-` are labels like any other: they often mean that nothing is wrong."""
+    """Like `key_of`, but `null` and `-` are labels like any other: they often mean that nothing is wrong."""
     text = fold(text_of(value))
     return key_of(text) or (None if text in ("", "nan", "<na>") else text)
 
 
-def number_of(key: str, unit: str = "") -> float | None:
-    """The number that a key spells, with or without `unit` beside it; None for other text."""
-    if unit:
-        key = key.replace(unit, "", 1).strip()
-    return float(key) if _NUMBER.fullmatch(key) else None
+def number_of(key: str) -> float | None:
+    """The number that a key spells; None for other text."""
+    return float(key) if _PLAIN.fullmatch(key) else None
 
 
 def name_key(name: str) -> str:
-    return fold(name.replace("_", " "))
+    """NumPy writes `# ` before a header, so that is no part of a name."""
+    return fold(name.replace("_", " ")).removeprefix("# ").strip('"')
 
 
 def match_name(name: str, present: Collection[str]) -> str | None:

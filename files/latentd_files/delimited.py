@@ -1,196 +1,146 @@
-"""The CSV and TSV reader. CleverCSV finds the delimiter, and Arrow reads every cell as text."""
+"""The CSV and TSV reader. Arrow splits runs of regular lines, and Python's `csv` the head and the other runs."""
 
 from __future__ import annotations
 
 import csv
 import io
 import re
-from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
-import clevercsv
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from latentd.errors import InvalidInput
-from latentd_files.blocks import BLOCK_BYTES, Block, ReadPlan
-from latentd_files.cells import NumberStyle, table_block
-from latentd_files.headers import Header, find_header
+from latentd.numerals import is_number, numeral
+from latentd.values import NOT_A_NUMBER, fold
+from latentd_files.blocks import EMPTY, PADDING, Block, ReadPlan, Skipped
+from latentd_files.cells import BlockMaker
+from latentd_files.headers import HEAD_LINES, Record, best_named, find_header
+from latentd_files.sheets import Sheet
 from latentd_files.sources import Source
-from latentd_files.text import TextFile, open_text
+from latentd_files.text import LONGEST_ROW, runs_of_lines
 
-_HEAD_ROWS = 60
-_SNIFFED_CHARACTERS = 20_000
-_BLANK = " \t\xa0-"
+csv.field_size_limit(max(csv.field_size_limit(), 4 * LONGEST_ROW))
 _ONE_COLUMN = "\x1f"  # a delimiter that no file has
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum)\s*:?\s*", re.IGNORECASE)
-_DELIMITERS = [",", ";", "\t", "|"]
+_DELIMITERS = [_ONE_COLUMN, "\t", ";", "|", ",", "  ", " "]  # a tie goes to the one that cells are less apt to hold
 
 
-def read(source: Source, plan: ReadPlan) -> Iterator[Block]:
-    with open_text(source.file) as text:
-        lines = list(io.StringIO(text.head, newline=""))
-        delimiter = _delimiter_of(lines[:_HEAD_ROWS])
-        header, skipped = _header_of(lines, delimiter)
-        text.stream.read(len("".join(lines[:skipped]).encode()))
-        style = NumberStyle.of_text(delimiter, source, plan)
-        has_rows = not text.head_is_all or any(line.strip("\r\n") for line in lines[skipped:])
-        first_row = 0
-        for batch, errors in _Body(text, delimiter, header.names).batches() if has_rows else ():
-            block = sheet_block(source, first_row, header, batch, plan, style)
-            block.progress, block.errors = text.progress(), {**block.errors, **errors}
+def read(source: Source, plan: ReadPlan, skipped: Skipped) -> Iterator[Block]:
+    runs, text, stated = chain(runs_of_lines(source), [("", 1.0)]), "", source.options.header_row
+    while True:  # no further than the header needs, for the rest of a pipe may be long in coming
+        run, share = next(runs)
+        text += run
+        lines = list(islice(io.StringIO(text[: 2**18 + 20 * text.find("\n")], ""), (stated or 0) + HEAD_LINES))
+        whole = not run or len("".join(lines)) < len(text)
+        if whole or plan.by_model:
+            delimiter, head = _head(lines, plan, stated or 0)
+            if whole or _reaches_data(head, plan):
+                break
+    header = find_header(head, plan, stated)
+    sheet, line = Sheet(header, head, BlockMaker(source, plan, delimiter), skipped), header.first_line
+    waiting, runs = "", chain([(text[len("".join(lines[: line - 1])) :], share)], runs, [("", 1.0)])
+    for index, (run, share) in enumerate(runs):
+        columns = None if waiting else _split_at_once(run, delimiter, header.width)
+        if columns and (block := sheet.regular(columns, line)):
+            line += len(block.rows)
+        else:
+            lines, more = list(io.StringIO(waiting + run, "")), bool(run) and len(waiting) < LONGEST_ROW
+            records, taken = _split(lines, delimiter, line, header.width, more)
+            padded = [line for line in lines[:taken] if "\0" in line]
+            skipped.update({PADDING: len(padded), EMPTY: -sum(not line.strip("\0\r\n") for line in padded)})
+            block, line, waiting = sheet.sifted(records), line + taken, "".join(lines[taken:])
+        if len(block.rows) or not index:
+            block.progress = share
             yield block
-            first_row += len(batch)
-        if not first_row:
-            yield sheet_block(source, 0, header, _batch_of([], header.names), plan, style)
+    sheet.finish()
 
 
-def sheet_block(
-    source: Source, first_row: int, header: Header, batch: Any, plan: ReadPlan, style: NumberStyle
-) -> Block:
-    if header.unnamed and all(name.isdecimal() for name in plan.columns or ()):
-        plan = replace(plan, columns=None, without=())  # the model checks how many there are
-    block = table_block(source, first_row, dict(zip(header.names, batch.columns, strict=True)), plan, style)
-    block.unnamed = header.unnamed
-    first_cells, last = batch.column(0), len(batch) - 1
-    if (
-        last > 0
-        and _TOTAL.fullmatch(first_cells[last].as_py())
-        and pc.index(first_cells, first_cells[last]).as_py() == last
-    ):
-        block.errors[last] = InvalidInput("it looks like a row of totals, not an observation; delete it", last)
-    return block
+def _reaches_data(head: list[Record], plan: ReadPlan) -> bool:
+    count, header = best_named(head, plan)
+    numbers = any(map(is_number, map(fold, head[-1].cells))) or all(map(plan.is_text, plan.columns or ["0"]))
+    return numbers and header is not head[-1] and (count > 0 or not plan.by_name)
 
 
-def _delimiter_of(lines: list[str]) -> str:
-    if lines and (stated := re.fullmatch(r'"?sep=([,;\t|])"?\s*', lines[0])):
-        return stated[1]
-    content = [line.strip() for line in lines if line.strip()]
-    if content and all(re.fullmatch(r"[-+.\deE]+( [-+.\deE]+)+", line) for line in content):
-        return " "  # NumPy's default
-    if content[1:] and "," not in content[0] and all(re.fullmatch(r"[+-]?\d+(,\d+)?", line) for line in content[1:]):
-        return _ONE_COLUMN  # one name above numbers with decimal commas
-    sample = "\n".join(line.rstrip("\r\n")[: _SNIFFED_CHARACTERS // 4] for line in lines)[:_SNIFFED_CHARACTERS]
-    dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), delimiters=_DELIMITERS)
-    return str(dialect.delimiter or _ONE_COLUMN) if dialect else max(_DELIMITERS, key=sample.count)
+def _head(lines: list[str], plan: ReadPlan, first_line: int) -> tuple[str, list[Record]]:
+    """The delimiter under which a row names the model's columns, and then the most rows are equally wide."""
+    name, *filled = [line for line in map(fold, lines) if line] or [""]
+    if stated := re.fullmatch(r'"?sep=([,;|]?)"?', name):
+        return stated[1] or "\t", _split(["sep\n", *lines[1:]], stated[1] or "\t", 1, 0, False)[0]
+    one_column = not re.search(r"[,;|]|^[-\d]", name) and all(line in NOT_A_NUMBER or numeral(line) for line in filled)
+    possible = [mark for mark in _DELIMITERS if mark == _ONE_COLUMN or any(mark in line for line in lines)]
+    heads = {mark: _split(lines, mark, 1, 0, True)[0] or _split(lines, mark, 1, 0, False)[0] for mark in possible}
+
+    def fit(mark: str) -> tuple[int, float]:
+        rows = [cells for line, cells, _ in heads[mark] if len(cells) > 1 and line >= first_line]
+        width, count = next(iter(Counter(map(len, rows)).most_common(1)), (0, 0))
+        usual = [cells for cells in rows if len(cells) == width] or [[""]]
+        if " " in mark and (re.search("[,;|\t]", "".join(usual[0])) or not any(map(is_number, usual[-1]))):
+            count = 0  # these spaces are within cells
+        alone = len(lines) if one_column and filled and "\t" not in lines[0] else min(map(len, heads.values())) / 4
+        return best_named(heads[mark], plan)[0], alone if mark == _ONE_COLUMN else count
+
+    return (best := max(possible, key=fit)), heads[best]
 
 
-def _header_of(lines: list[str], delimiter: str) -> tuple[Header, int]:
-    """The header, and how many lines come before the data."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, starts = [], [0]
+def _dialect(text: str, delimiter: str) -> tuple[str, str, bool]:
+    """Columns that are lined up with spaces get one delimiter. Also says whether spaces come before quotes."""
+    if " " in delimiter:
+        delimiter = " " if delimiter == " " else "\t"
+        if text[:1] == " " or any(spaces in text for spaces in ("  ", "\n ", " \n", " \r")):
+            text = "".join(re.sub("  +", delimiter, line.strip()) + "\n" for line in io.StringIO(text, ""))
+    return text, delimiter, '"' in text and bool(re.search(f'{re.escape(delimiter)} +"(?!")', text))
+
+
+def _split_at_once(text: str, delimiter: str, width: int) -> list[Any] | None:
+    """The columns, if each line is one row of this width."""
+    text, delimiter, spaced = _dialect(text, delimiter)
+    data, names = text.encode(), list(map(str, range(width)))
     try:
-        for row in islice(reader, _HEAD_ROWS):
-            rows.append([] if row and row[0].startswith(("sep=", "```")) else row)
-            starts.append(reader.line_num)
-    except csv.Error:
-        raise InvalidInput(f"a quote on line {starts[-1] + 1} is never closed, or a cell there is huge") from None
-    header = find_header(rows)
-    return header, starts[header.first_data_row]
-
-
-def _batch_of(rows: list[list[str]], names: list[str]) -> Any:
-    return pa.table({name: pa.array([row[at] for row in rows], pa.string()) for at, name in enumerate(names)})
-
-
-class _Body:
-    """The rows below the header. Arrow sets aside each row of the wrong width; this puts it back in its place."""
-
-    def __init__(self, text: TextFile, delimiter: str, names: list[str]) -> None:
-        self._text = text
-        self._delimiter = delimiter
-        self._names = names
-        self._aside: deque[tuple[int, str]] = deque()
-        self._seen = 0
-
-    def batches(self) -> Iterator[tuple[Any, dict[int, InvalidInput]]]:
-        reader = pyarrow.csv.open_csv(
-            self._text.stream,
-            pyarrow.csv.ReadOptions(column_names=self._names, block_size=BLOCK_BYTES // 4, use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=self._set_aside
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._names, pa.string())),
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
-        for batch in reader:
-            yield self._mended(batch, last=False)
-        if self._aside:
-            yield self._mended(_batch_of([], self._names), last=True)
-
-    def _set_aside(self, row: Any) -> str:
-        self._aside.append((row.number - 1, row.text))
-        return "skip"
-
-    def _mended(self, batch: Any, last: bool) -> tuple[Any, dict[int, InvalidInput]]:
-        places: list[int] = []
-        cells, problems = [], {}
-        while self._aside and (last or self._aside[0][0] - self._seen <= len(batch) + len(places)):
-            number, line = self._aside.popleft()
-            row, problem = self._reread(line)
-            places.append(number - self._seen)
-            cells.append(row)
-            if problem:
-                problems[places[-1]] = problem
-        count = len(batch) + len(places)
-        self._seen += count
-        if places:
-            order = np.full(count, -1)
-            order[places] = np.arange(len(batch), count)
-            order[order < 0] = np.arange(len(batch))
-            batch = pa.concat_tables([pa.table(batch), _batch_of(cells, self._names)]).take(order)
-        problems.update(self._swallowed_rows(batch))
-        kept = ~_blank_rows(batch)
-        kept[list(problems)] = True
-        positions = np.cumsum(kept) - 1
-        batch = batch if kept.all() else batch.filter(kept)
-        errors = {int(positions[row]): InvalidInput(why, int(positions[row])) for row, why in problems.items()}
-        return batch, errors
-
-    def _reread(self, line: str) -> tuple[list[str], str | None]:
-        width = len(self._names)
-        try:
-            cells = next(csv.reader([line], delimiter=self._delimiter, skipinitialspace=True), [])
-        except csv.Error:
-            return [""] * width, "a quote in it is never closed"
-        if not "".join(cells).strip(_BLANK + "`\x1a"):
-            return [""] * width, None
-        if len(cells) >= width and not "".join(cells[width:]).strip():
-            return cells[:width], None
-        hint = "a quote in it is never closed, so " if "\n" in line.strip() else ""
-        return [""] * width, f"{hint}it has {len(cells)} cells, but the table has {width} columns"
-
-    def _swallowed_rows(self, batch: Any) -> dict[int, str]:
-        """An unclosed quote takes in the rows below it, up to the next quote, and may leave the width right."""
-        found = {}
-        for column in batch.columns:
-            # Looking at its bytes at once is far quicker than looking at each cell.
-            chunks = getattr(column, "chunks", [column])
-            if any((np.frombuffer(chunk.buffers()[2] or b"", np.uint8) == ord("\n")).any() for chunk in chunks):
-                for row in np.flatnonzero(np.asarray(pc.match_substring(column, "\n"))).tolist():
-                    cell = column[row].as_py()
-                    lines = cell.rstrip().count("\n")
-                    if cell.count(self._delimiter) == lines * (len(self._names) - 1) > 2:
-                        found[row] = f"a quote in it is never closed, and takes in the {lines} rows below"
-        return found
+    except pa.ArrowInvalid:
+        return None
+    ends = np.frombuffer(data, np.uint8) == ord("\n")
+    if "\r" in text:
+        ends |= (np.frombuffer(data, np.uint8) == ord("\r")) & ~np.append(ends[1:], False)
+    odd = spaced or "\0" in text or len(table) != np.count_nonzero(ends)
+    return None if odd or table[-1][-1].as_py().endswith(("\n", "\r")) else table.columns
 
 
-def is_blank(row: Sequence[str]) -> bool:
-    """An empty row or a ruler. A single dash in every cell is a row of missing values."""
-    return not "".join(row).strip(_BLANK) and {cell.strip() for cell in row} != {"-"}
+def _split(lines: list[str], delimiter: str, first_line: int, width: int, more: bool) -> tuple[list[Record], int]:
+    """The records, and how many lines they take. If `more` may follow, a last one with an open quote is left."""
+    unpadded = (line.rstrip("\r\n").strip("\0") + "\r\n" if "\0" in line else line for line in lines)
+    text, delimiter, spaced = _dialect("".join(unpadded), delimiter)
+    lines, records, at, singly_until = list(io.StringIO(text, "")), list[Record](), 0, 0
+    while (start := at) < len(lines):
+        cells, at = next(csv.reader([lines[at]], delimiter=delimiter, skipinitialspace=spaced)), at + 1
+        if (unclosed := bool(cells) and cells[-1].endswith(("\n", "\r"))) and start >= singly_until:
+            rest = chain(map(lines.__getitem__, range(start, len(lines))), [""])
+            reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+            try:
+                joined = next(reader)
+            except csv.Error:
+                joined = []
+            end, expected = start + reader.line_num, width or len(joined)
+            if not _are_rows(lines[start:end], delimiter, expected):
+                if end > len(lines) and more:
+                    return records, start
+                if joined and len(joined) >= expected and not any(joined[expected:]):
+                    cells, unclosed, at = joined, False, end
+            singly_until = end - 1
+        records.append(Record(first_line + start, cells, "a quote in it is never closed" * unclosed))
+    return records, at
 
 
-def _blank_rows(batch: Any) -> Any:
-    blank = np.ones(len(batch), bool)
-    for column in batch.columns:
-        blank &= np.asarray(pc.equal(pc.utf8_trim(column, _BLANK), ""))
-        if not blank.any():
-            return blank
-    suspects = zip(*(column.filter(blank).to_pylist() for column in batch.columns), strict=True)
-    # In a table of one column, a missing value is written as "".
-    blank[blank] = [is_blank(row) and row != ("",) for row in suspects]
-    return blank
+def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Whether lines that a quote joins would each be a row without it. A later stray quote may well close it."""
+    first, *others = [line.replace('"', "").split(delimiter) for line in lines]
+    numbers = any(len(cells) == width and any(is_number(fold(cell)) for cell in cells) for cells in others)
+    return len(first) >= width and (numbers or 2 < width <= min(map(len, others), default=0))

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from latentd.errors import InvalidInput
 from latentd_files.blocks import BLOCK_BYTES, BLOCK_ROWS, Block, ReadPlan
-from latentd_files.cells import NumberStyle, table_block
+from latentd_files.cells import BlockMaker
 from latentd_files.sources import Source
 
 _LEAST_SPAN_ROWS = 4 * BLOCK_ROWS
@@ -41,13 +41,13 @@ def read_span(source: Source, plan: ReadPlan, span: range | None) -> Iterator[Bl
         stored = [name for name in schema.names if not name.startswith("__index_level_")]
         names = [name for name in stored if plan.reads(name)] or stored[:1]
         size = max(1, min(BLOCK_ROWS, BLOCK_BYTES // (8 * max(len(names), 1))))
-        first_row, style = span.start, NumberStyle()
+        maker = BlockMaker(source, plan, first_row=span.start)
 
         def block(batch: Any) -> Block:
             # The columns that were not read still show in a message about an absent one.
             columns = {name: batch[name] if name in names else pa.nulls(len(batch)) for name in stored}
-            made = table_block(source, first_row, columns, plan, style)
-            made.progress = (first_row + len(batch) - span.start) / max(len(span), 1)
+            made = maker.block(columns)
+            made.progress = (maker.rows - span.start) / max(len(span), 1)
             return made
 
         if len(set(stored)) < len(stored):
@@ -56,6 +56,4 @@ def read_span(source: Source, plan: ReadPlan, span: range | None) -> Iterator[Bl
             yield block(schema.empty_table())
         # One group at a time: given many, Arrow holds on to the buffers of them all.
         for group in (index for index, start in enumerate(starts[:-1]) if start in span):
-            for batch in parquet.iter_batches(size, [group], names, use_threads=False):
-                yield block(batch)
-                first_row += len(batch)
+            yield from map(block, parquet.iter_batches(size, [group], names, use_threads=False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,41 +12,22 @@ from importlib import import_module
 import pyarrow as pa
 
 from latentd.errors import InvalidInput
-from latentd.rows import Cells, Images
 from latentd_files import arrays, parquet
-from latentd_files.blocks import BLOCK_BYTES, Block, ReadPlan
+from latentd_files.blocks import Block, ReadPlan, Skipped
 from latentd_files.sources import Source
+
+log = logging.getLogger("latentd")
 
 _DAMAGE = (pa.ArrowException, zipfile.BadZipFile, zlib.error, EOFError, UnicodeError)
 # Arrow reports bad compressed data as it does a failing disk.
 _DAMAGE_WORDS = ("zlib", "compress", "thrift", "parquet", "corrupt", "magic", "gzip")
 
-
-_IMAGES_PER_BLOCK = 32
-
-
-def _read_images(source: Source, plan: ReadPlan) -> Iterator[Block]:
-    files: list[bytes] = []
-    start = 0
-    for stop, file in enumerate(source.files, 1):
-        files.append(file.read_bytes())
-        if stop == len(source.files) or len(files) == _IMAGES_PER_BLOCK or sum(map(len, files)) > 4 * BLOCK_BYTES:
-            run = source.files[start:stop]
-            labels = Cells(source.labels[start:stop]) if any(source.labels) else None
-            yield Block(
-                source.name, start, Images(files, [str(file) for file in run]), stop / len(source.files), labels=labels
-            )
-            files, start = [], stop
-
-
-_READERS: dict[str, Callable[[Source, ReadPlan], Iterator[Block]]] = {
-    # Their libraries are slow to import, so each waits for its first file.
-    "csv": lambda *arguments: import_module("latentd_files.delimited").read(*arguments),
-    "jsonl": lambda *arguments: import_module("latentd_files.records").read_json_lines(*arguments),
-    "xlsx": lambda *arguments: import_module("latentd_files.records").read_workbook(*arguments),
+# Their libraries are slow to import, so each waits for its first file.
+_LINE_BY_LINE = {"csv": "delimited", "jsonl": "records", "xlsx": "workbooks"}
+_WHOLE: dict[str, Callable[[Source, ReadPlan], Iterator[Block]]] = {
     "npz": arrays.read_npz,
     "idx": arrays.read_idx,
-    "image": _read_images,
+    "image": lambda source, _: import_module("latentd_files.pages").read(source),
 }
 _SPLITTABLE = {"parquet": parquet, "npy": arrays}
 
@@ -55,8 +37,13 @@ def read_blocks(source: Source, plan: ReadPlan, span: range | None = None) -> It
     with _naming(source):
         if source.format in _SPLITTABLE:
             yield from _SPLITTABLE[source.format].read_span(source, plan, span)
+        elif source.format in _WHOLE:
+            yield from _WHOLE[source.format](source, plan)
         else:
-            yield from _READERS[source.format](source, plan)
+            reader, skipped = import_module(f"latentd_files.{_LINE_BY_LINE[source.format]}"), Skipped()
+            yield from reader.read(source, plan, skipped)
+            if skipped.total():
+                log.warning("%s: skipped %s", source.name, skipped)
 
 
 def spans(source: Source) -> list[range] | None:

@@ -1,141 +1,121 @@
-"""Readers for JSON Lines and workbooks. Like CSV, they give every cell as text, so that no block's
-content decides a column's type."""
+"""The JSON Lines reader, and the blocks of formats that store some cells as numbers and others as text."""
 
 from __future__ import annotations
 
 import io
 import json
-from collections.abc import Iterator
-from datetime import datetime, time
-from itertools import chain, islice
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import python_calamine
 
 from latentd.errors import InvalidInput
-from latentd.values import listing, match_name, text_of
-from latentd_files.blocks import BLOCK_BYTES, BLOCK_ROWS, Block, ReadPlan
-from latentd_files.cells import NumberStyle, table_block
-from latentd_files.delimited import is_blank, sheet_block
-from latentd_files.headers import MOST_COLUMNS, find_header
+from latentd.rows import Cells, Table
+from latentd.values import name_key
+from latentd_files.blocks import EMPTY, MOST_COLUMNS, NOTES, PADDING, Block, ReadPlan, Skipped
+from latentd_files.cells import BlockMaker
 from latentd_files.sources import Source
-from latentd_files.text import open_text
-
-_JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
-_HEAD_ROWS = 60
+from latentd_files.text import runs_of_lines
 
 
-def read_json_lines(source: Source, plan: ReadPlan) -> Iterator[Block]:
+class Stored(str):
+    """The text of a cell that its file stores as a number. No decimal mark of the file's bears on it."""
+
+    __slots__ = ()
+
+
+class MixedBlockMaker(BlockMaker):
+    """Takes each column as a list of text, `Stored` and None."""
+
+    def block(self, typed: Mapping[str, Any]) -> Block:
+        stored = {
+            name: np.array([cell if type(cell) is Stored else "nan" for cell in cells], np.float64)
+            for name, cells in typed.items()
+            if self.plan.makes_rows_of(name) and not self.plan.is_text(name) and Stored in map(type, cells)
+        }
+        texts = {name: [None if type(cell) is Stored else cell for cell in typed[name]] for name in stored}
+        block = super().block({**typed, **texts})
+        assert isinstance(block.rows, Table)
+        for name, numbers in stored.items():
+            column, is_stored = block.rows.columns[name], ~np.isnan(numbers)
+            if isinstance(column, Cells):
+                pairs = zip(is_stored, numbers.tolist(), column.tolist(), strict=True)
+                block.rows.columns[name] = Cells([number if use else text for use, number, text in pairs])
+            else:
+                block.rows.columns[name] = np.where(is_stored, numbers, column)
+        block.typed = {**block.typed, **{name: pa.array(typed[name], pa.string()) for name in stored}}
+        return block
+
+
+_JSON = json.JSONDecoder(parse_int=Stored, parse_float=Stored, parse_constant=str)
+
+
+def read(source: Source, plan: ReadPlan, skipped: Skipped) -> Iterator[Block]:
     """A key that a line lacks is a missing value, as Spark and others write them."""
-    names: dict[str, None] = {}
-    first_row = 0
-    with open_text(source.file) as text:
-        if text.head.lstrip().startswith("["):
+    maker, keys, first_line = MixedBlockMaker(source, plan), _Keys(), 1
+    for text, share in runs_of_lines(source):
+        if not maker.rows and text.lstrip().startswith("["):
             raise InvalidInput("expected one JSON object on each line, but it is one JSON array")
-        file = io.TextIOWrapper(io.BufferedReader(text.stream), "utf-8")
-        while lines := file.readlines(BLOCK_BYTES // 2):
-            records, errors = _parsed([line for line in lines if line.strip()])
-            names.update(dict.fromkeys(chain.from_iterable(records)))
-            if len(names) > MOST_COLUMNS:
-                raise InvalidInput(f"it has over {MOST_COLUMNS:,} different keys, which is the limit")
-            if errors and not names:
-                raise errors[0]
-            if records:
-                block = table_block(source, first_row, _columns_of(records, names, plan), plan, NumberStyle())
-                block.progress, block.errors = text.progress(), errors
-                yield block
-                first_row += len(records)
-    if not first_row:
+        lines, errors, numbers, records = list(io.StringIO(text, "")), {}, [], list[dict[str, Any]]()
+        for number, padded in enumerate(lines, first_line):
+            line = padded.strip("\0 \t\r\n\ufeff\x1a")
+            if "\0" in padded:
+                skipped[PADDING] += 1
+            if not line or line.startswith(("//", "# ", "```")):
+                skipped[NOTES if line else EMPTY] += "\0" not in padded
+                continue
+            if isinstance(record := _parsed(line), str):
+                errors[len(records)], record = InvalidInput(f"{record} (line {number:,})", len(records)), {}
+            numbers.append(number)
+            records.append(record)
+        first_line += len(lines)
+        keys.learn(records)
+        if errors and not keys.spellings:
+            raise errors[0]
+        if records:
+            block = maker.block({name: keys.column(name, records, plan) for name in keys.spellings})
+            block.progress, block.errors, block.lines = share, errors, np.array(numbers)
+            yield block
+    if not maker.rows:
         raise InvalidInput("the file is empty")
 
 
-def _parsed(lines: list[str]) -> tuple[list[dict[str, Any]], dict[int, InvalidInput]]:
-    records, errors = [], {}
-    for row, line in enumerate(lines):
-        try:
-            record, problem = _JSON.decode(line), "expected a JSON object"
-        except json.JSONDecodeError as error:
-            record, problem = None, f"it is not valid JSON: {error.msg} (character {error.colno})"
-        except RecursionError:
-            record, problem = None, "it is nested too deeply"
-        if not isinstance(record, dict):
-            record, errors[row] = {}, InvalidInput(problem, row)
-        records.append(record)
-    return records, errors
-
-
-def _columns_of(records: list[dict[str, Any]], names: dict[str, None], plan: ReadPlan) -> dict[str, Any]:
-    columns = {}
-    for name in names:
-        cells = [record.get(name) for record in records] if plan.reads(name) else [None] * len(records)
-        if not set(map(type, cells)) <= {str, type(None)}:
-            cells = [cell if cell is None or type(cell) is str else json.dumps(cell) for cell in cells]
-        columns[name] = pa.array(cells, pa.string())
-    return columns
-
-
-def read_workbook(source: Source, plan: ReadPlan) -> Iterator[Block]:
+def _parsed(line: str) -> dict[str, Any] | str:
+    """The record, or what is wrong with it."""
     try:
-        workbook = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(source.file.read_bytes()))
-        sheet = _data_sheet(workbook, plan)
-    except python_calamine.CalamineError as error:
-        raise InvalidInput(f"it is damaged, protected, too large, or not a workbook: {error}") from None
-    # Numbers that were typed as text follow some locale. The real ones are then spelled the same way.
-    style = NumberStyle.of_text("\t", source, plan)
-    first_columns = zip(*islice(sheet.iter_rows(), _HEAD_ROWS), strict=True)
-    style.learn(pa.array([cell for cell in column if isinstance(cell, str)], pa.string()) for column in first_columns)
-    style.decimal = style.decimal or "."
-    rows = _text_rows(sheet, style.decimal)
-    head = list(islice(rows, _HEAD_ROWS))
-    header = find_header(head)
-    body = (row for row in chain(head[header.first_data_row :], rows) if not is_blank(row))
-    first_row = 0
-    while (chunk := list(islice(body, BLOCK_ROWS // 4))) or not first_row:
-        columns = [pa.array([row[at] for row in chunk], pa.string()) for at in range(len(header.names))]
-        block = sheet_block(source, first_row, header, pa.record_batch(columns, header.names), plan, style)
-        first_row += len(chunk)
-        block.progress = first_row / max(sheet.height, 1)
-        yield block
-        if not chunk:
-            return
+        record = _JSON.decode(line)
+    except json.JSONDecodeError as error:
+        return f"it is not valid JSON at character {error.colno}: {error.msg}"
+    except RecursionError:
+        return "it is nested too deeply"
+    return record if isinstance(record, dict) else "expected a JSON object"
 
 
-def _data_sheet(workbook: Any, plan: ReadPlan) -> Any:
-    """The only visible sheet that holds a table. Notes and charts on other sheets don't count."""
-    visible = [
-        workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
-        for sheet in workbook.sheets_metadata
-        if sheet.visible == python_calamine.SheetVisibleEnum.Visible
-        and sheet.typ == python_calamine.SheetTypeEnum.WorkSheet
-    ]
-    tables = [sheet for sheet in visible if sheet.height]
-    if len(tables) > 1 and plan.columns:
-        tables = [sheet for sheet in tables if _has_columns(sheet, plan)] or tables[:1]
-    elif tables:
-        largest = max(sheet.height * sheet.width for sheet in tables)
-        tables = [sheet for sheet in tables if 10 * sheet.height * sheet.width > largest]
-    if not tables:
-        raise InvalidInput("the file is empty")
-    if len(tables) > 1:
-        raise InvalidInput(
-            f"the sheets {listing([sheet.name for sheet in tables])} each hold a table; save "
-            "the one you mean in a file of its own"
-        )
-    return tables[0]
+class _Keys:
+    """The columns so far. Keys that differ in case or spacing are one, unless some line has them both."""
 
+    def __init__(self) -> None:
+        self.spellings: dict[str, list[str]] = {}
+        self._names: dict[str, str] = {}  # by `name_key`
+        self._seen: set[str] = set()
 
-def _has_columns(sheet: Any, plan: ReadPlan) -> bool:
-    head = list(islice(_text_rows(sheet), _HEAD_ROWS))
-    names = find_header(head).names if any(cell.strip() for row in head for cell in row) else []
-    return all(match_name(name, names) for name in plan.columns or ())
+    def learn(self, records: list[dict[str, Any]]) -> None:
+        for key in (key for key in dict.fromkeys(chain.from_iterable(records)) if key not in self._seen):
+            self._seen.add(key)
+            if len(self._seen) > MOST_COLUMNS:
+                raise InvalidInput(f"it has over {MOST_COLUMNS:,} different keys, which is the limit")
+            name = self._names.setdefault(name_key(key), key)
+            apart = name != key and any(name in record and key in record for record in records)
+            self.spellings.setdefault(key if apart else name, []).append(key)
 
-
-def _text_rows(sheet: Any, decimal: str = ".") -> Iterator[list[str]]:
-    return ([_cell_text(cell, decimal) for cell in row] for row in sheet.iter_rows())
-
-
-def _cell_text(cell: object, decimal: str) -> str:
-    if isinstance(cell, float):
-        return text_of(cell).replace(".", decimal)
-    return str(cell.date()) if isinstance(cell, datetime) and cell.time() == time() else text_of(cell)
+    def column(self, name: str, records: list[dict[str, Any]], plan: ReadPlan) -> Any:
+        if not plan.reads(name):
+            return pa.nulls(len(records), pa.string())
+        cells = [record.get(name) for record in records]
+        for key in self.spellings[name][1:]:
+            cells = [record.get(key, cell) for record, cell in zip(records, cells, strict=True)]
+        if set(map(type, cells)) <= {str, Stored, type(None)}:
+            return cells
+        return [cell if cell is None or isinstance(cell, str) else json.dumps(cell) for cell in cells]

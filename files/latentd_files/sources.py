@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import logging
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from urllib.parse import unquote
 
 from latentd.errors import InvalidInput
 from latentd_files.locations import locate
+from latentd_files.pipes import Pipe, is_pipe
 from latentd_files.stores import Location
 
 log = logging.getLogger("latentd")
@@ -35,6 +37,13 @@ class FileOptions:
     encoding: str | None = None
     header_row: int | None = None  # counted from 1; 0 for no header
     sheet: str | None = None
+    format: str | None = None  # "csv" or "jsonl", for a pipe or a file whose name does not say
+
+    def __post_init__(self) -> None:
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InvalidInput(f"--encoding {self.encoding} is unknown; try one such as utf-8 or cp1250") from None
 
 
 UNSTATED = FileOptions()
@@ -57,8 +66,13 @@ class Source:
 
     @property
     def is_stream(self) -> bool:
-        """Whether it can be read only once, as its rows arrive."""
-        return not self.file.is_file()
+        """So it can be read only once, and each of its blocks holds the rows that had arrived."""
+        return isinstance(self.file, Pipe)
+
+
+def printable(path: str) -> str:
+    """A file's name as text, with any bytes that are not UTF-8 as escapes."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def compression_of(file: Location) -> str | None:
@@ -81,13 +95,20 @@ def find_sources(
     specs: Iterable[str], without: Sequence[Location] = (), options: FileOptions = UNSTATED
 ) -> list[Source]:
     """`without` are a job's own output folders, which may lie among its inputs."""
-    return [replace(source, options=options) for spec in specs for source in _sources_of(spec, without)]
+    return [
+        replace(source, name=printable(source.name), options=options)
+        for spec in specs
+        for source in _sources_of(spec, without, options.format)
+    ]
 
 
-def _sources_of(spec: str, without: Sequence[Location]) -> list[Source]:
+def _sources_of(spec: str, without: Sequence[Location], stated_format: str | None) -> list[Source]:
     root = locate(spec)
+    if is_pipe(root.path):
+        by_name = _TEXT_FORMATS.get(root.name.lower().rpartition(".")[2])
+        return [Source(spec, by_name or stated_format or "csv", (Pipe(root.path),))]
     if root.is_file():
-        kind = format_of(root, named=True)
+        kind = format_of(root, named=True) or stated_format
         if kind is None:
             raise InvalidInput(
                 "its extension is not that of CSV, TSV, Parquet, JSON Lines, xlsx, .npy, .npz, IDX or an image",
@@ -136,7 +157,7 @@ def _matched_depth(parts: Sequence[str], pattern: Sequence[str]) -> int | None:
 
 
 def _grouped(spec: str, found: list[tuple[Location, str, list[str]]]) -> list[Source]:
-    images = [(file, folders[-1] if folders else None) for file, kind, folders in found if kind == "image"]
+    images = [(file, printable(folders[-1]) if folders else None) for file, kind, folders in found if kind == "image"]
     others = [entry for entry in found if entry[1] != "image"]
     if len(images) > len(others):
         if others:
@@ -157,5 +178,5 @@ def _grouped(spec: str, found: list[tuple[Location, str, list[str]]]) -> list[So
 
 
 def _partitions(folders: list[str]) -> dict[str, str]:
-    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    pairs = (printable(folder).split("=", 1) for folder in folders if "=" in folder)
     return {unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}

@@ -1,47 +1,54 @@
-"""A text file's bytes, unpacked and in UTF-8."""
+"""A stream's bytes as runs of whole lines."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+import codecs
+import re
+from collections.abc import Iterator
 
-import charset_normalizer
 import pyarrow as pa
 
 from latentd.errors import InvalidInput
-from latentd_files.sources import compression_of
-from latentd_files.stores import Location
+from latentd_files.blocks import BLOCK_BYTES
+from latentd_files.sources import Source, compression_of
 
-_HEAD_BYTES = 2**20
-# What Excel and Windows save. Guessing among more code pages would misread categories without a word.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-
-
-class TextFile(NamedTuple):
-    stream: Any  # of UTF-8, from the start, without a byte-order mark
-    head: str
-    head_is_all: bool
-    progress: Callable[[], float]
+LONGEST_ROW = 2**24
+_ASCII = bytes(range(128))
+_OURS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_OTHER_SCRIPTS = ["cp932", "gb18030", "cp949", "cp1251", "cp1253"]  # too alike to choose among, so they are refused
 
 
-@contextmanager
-def open_text(location: Location) -> Iterator[TextFile]:
-    size, compression = location.stamp().size, compression_of(location)
-    with location.open() as file:
-        head = pa.input_stream(file, compression).read(_HEAD_BYTES)
-    whole = len(head) < _HEAD_BYTES
-    if not whole:  # end between two characters
-        head = head[
-            : max(head.rfind(b"\n"), head.rfind(b"\r")) // 2 * 2 if b"\0" in head else head.rfind(b"\n") + 1 or None
-        ]
-    text = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if text is None:
-        raise InvalidInput("it is not text, or its encoding can't be read; save it as UTF-8")
-    with location.open() as file:
-        stream = pa.input_stream(file, compression)
-        if text.encoding != "utf_8":
-            stream = pa.transcoding_input_stream(stream, text.encoding, "utf-8")
-        elif text.bom:
-            stream.read(3)
-        yield TextFile(stream, str(text), whole, lambda: 1.0 if file.closed else file.tell() / max(size, 1))
+def runs_of_lines(source: Source) -> Iterator[tuple[str, float]]:
+    """Each ends with a line end, and comes with the share of the file that is then read."""
+    size, compression, rest = source.file.stamp().size, compression_of(source.file), ""
+    with source.file.open() as file:
+        stream = pa.input_stream(file, compression) if compression else file
+        data = stream.read(BLOCK_BYTES // 4)
+        encoding = codecs.lookup(source.options.encoding or _encoding_of(data)).name
+        decoder = codecs.getincrementaldecoder("utf-8-sig" if encoding == "utf-8" else encoding)()
+        while data or rest:
+            try:
+                text = rest + (decoder.decode(data) if data else decoder.decode(b"", final=True) + "\n")
+            except UnicodeError:
+                raise InvalidInput(f"some of its bytes are not {encoding}; name its encoding with --encoding") from None
+            end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
+            if len(rest := text[end:]) > LONGEST_ROW:
+                raise InvalidInput(f"it has a line of over {LONGEST_ROW:,} characters, which is the limit")
+            if end:
+                yield text[:end], min(file.tell() / size, 1) if size else 0
+            data = data and stream.read(BLOCK_BYTES // 4)
+
+
+def _encoding_of(head: bytes) -> str:
+    """By its first characters beyond ASCII, so that a stray byte further on can't change how they are read."""
+    start = 0 if head[:4].count(0) == 2 else None if head.isascii() else len(head) - len(head.lstrip(_ASCII))
+    if start is None:
+        return "utf-8"
+    import chardet
+
+    sample = head[max(start - 20, 0) : start + 2000].partition(bytes(4))[0]
+    others = _OTHER_SCRIPTS if re.search(rb"[\x80-\xff]{4}", sample) else []  # no Latin word has such a run
+    found = chardet.detect(sample, include_encodings=_OURS + others, compat_names=False)["encoding"]
+    if found in others:
+        raise InvalidInput(f"it is not UTF-8; name its encoding with --encoding, perhaps {found}")
+    return found or "utf-8"

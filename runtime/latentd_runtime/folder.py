@@ -15,7 +15,7 @@ from latentd.errors import InvalidInput, ModelNotFound, Unsupported
 from latentd_files.locations import locate
 from latentd_files.stores import Disk, Location
 from latentd_runtime.graph_names import SCORER, GraphFile
-from latentd_runtime.manifest import FORMAT, Manifest
+from latentd_runtime.manifest import FORMAT, Manifest, migrate
 
 MANIFEST = "model.json"
 HISTORY = "history"
@@ -65,6 +65,7 @@ def read_folder(path: str | os.PathLike[str]) -> ModelFiles:
         manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InvalidInput(f"not a valid model description: {error}", source=str(folder / MANIFEST)) from None
+    migrate(manifest)
     graphs = {name: _read_inside(folder, name) for name in manifest.files}
     for name, graph in graphs.items():
         if hashlib.sha256(graph).hexdigest() != manifest.files[name]:

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from latentd_runtime.graph_names import GraphFile
 from latentd_runtime.inputs import Size
 from latentd_runtime.kinds.image.schema import ImageSchema
+from latentd_runtime.kinds.table.migration import from_format_1, repaired
 from latentd_runtime.kinds.table.schema import TableSchema
 
 FORMAT = 2
@@ -74,3 +75,10 @@ class Manifest(Struct, kw_only=True):
     calibration: Calibration
     prior: list[Component] = []
     marginals: dict[str, Marginal] = {}
+
+
+def migrate(manifest: Manifest) -> None:
+    """Restates an earlier format's fields, so that today's rules give the answers that it gave."""
+    if manifest.format == 1 and isinstance(manifest.schema, TableSchema):
+        from_format_1(manifest.schema)
+        manifest.marginals = {repaired(name): marginal for name, marginal in manifest.marginals.items()}

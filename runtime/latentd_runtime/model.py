@@ -120,5 +120,5 @@ class Model(Blocking):
             normal_labels=list(manifest.labels.normal),
             false_alarm_rate=manifest.calibration.false_alarm_rate,
             device=self.device,
-            decimal=manifest.settings.get("decimal") or "",
+            decimal=manifest.settings.get("decimal") or getattr(manifest.schema, "decimal", ""),
         )

@@ -121,7 +121,7 @@ def test_a_gap_that_training_saw_is_no_alarm_and_no_zero(table):
     [
         ({**ROW, "flow": "secret"}, "flow", "found text"),
         ({**ROW, "flow": float("inf")}, "flow", "infinity"),
-        ({**ROW, "flow": "50,5"}, "flow", "found text"),
+        ({**ROW, "flow": "about 50"}, "flow", "found text"),
         ({name: value for name, value in ROW.items() if name != "vibration"}, "vibration", "no such key"),
     ],
 )

@@ -1,20 +1,21 @@
 import gzip
 import json
+import os
 import struct
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from latentd import InvalidInput
+from latentd_cli.app import app
 from latentd_files.blocks import ReadPlan
 from latentd_files.reading import read_blocks, spans
-from latentd_files.sources import find_sources
+from latentd_files.sources import FileOptions, find_sources
 from latentd_files.writing import write_arrays, write_tables
-from support import pumps, read_rows
+from support import dataset_of, pumps, read_rows
 
 WRITERS = {
     "csv": lambda frame, path: frame.to_csv(path),
@@ -49,23 +50,29 @@ def test_a_key_that_a_json_line_lacks_is_missing(tmp_path):
     assert (columns["a"].tolist(), columns["b"].tolist()) == ([1, 2.5], ["007", None])
 
 
-def test_numbers_typed_as_text_in_a_workbook_follow_its_locale(tmp_path):
-    pd.DataFrame({"a": ["1,5", "2"], "b": ["1.200", "7"], "c": [1.234, 2]}).to_excel(tmp_path / "a.xlsx", index=False)
-    columns = read_rows(tmp_path / "a.xlsx").columns
-    assert [column.tolist() for column in columns.values()] == [[1.5, 2], [1200, 7], [1.234, 2]]
+def test_json_keys_match_in_any_case_and_lines_are_accounted_for(tmp_path, caplog):
+    lines = ["// pumps", '{"Flow": 1, "a": 3, "A": 4}', "", '{"flow": "1,5"}', "{oops", '\0\0{"FLOW": 1.234}']
+    (tmp_path / "rows.jsonl").write_text("\n".join(lines))
+    source = find_sources([str(tmp_path)], options=FileOptions(decimal="comma"))[0]
+    blocks = list(read_blocks(source, ReadPlan()))
+    assert list(blocks[0].rows.columns) == ["Flow", "a", "A"]
+    flow = np.concatenate([block.rows.columns["Flow"] for block in blocks])
+    np.testing.assert_array_equal(flow, [1, 1.5, np.nan, 1.234])
+    assert [line for block in blocks for line in block.lines] == [2, 4, 5, 6] and "line 5" in str(blocks[0].errors[2])
+    assert "skipped 1 line of notes, 1 empty line, 1 run of NUL padding" in caplog.text
 
 
-def test_a_workbook_needs_one_sheet_with_a_table(tmp_path):
-    book = openpyxl.Workbook()
-    book.active.append(["Read me"])
-    for name in ("May", "June"):
-        sheet = book.create_sheet(name)
-        for row in [["a", "b"], *([number, 2] for number in range(20))]:
-            sheet.append(row)
-        book.save(tmp_path / f"{name}.xlsx")
-    assert len(read_rows(tmp_path / "May.xlsx")) == 20
-    with pytest.raises(InvalidInput, match="'May', 'June'"):
-        read_rows(tmp_path / "June.xlsx")
+def test_far_out_times_and_odd_file_names_are_kept_and_written(tmp_path, models):
+    times = pa.array([2**60] * 20, pa.timestamp("us"))
+    table = pa.table({**pumps(20), "nested": pa.StructArray.from_arrays([times], ["at"])})
+    with (tmp_path / os.fsdecode(b"caf\xe9.parquet")).open("wb") as file:
+        pq.write_table(table, file)
+    for out in ("out/scores.csv", "out/scores.jsonl", "out/parts/"):
+        data = os.fsdecode(bytes(tmp_path) + b"/caf\xe9.parquet")
+        app(["score", str(models / "pumps"), data, "--keep=nested", f"--out={tmp_path}/{out}"], standalone_mode=False)
+    written = pd.read_csv(tmp_path / "out/scores.csv")
+    assert len(written) == 20 and written["source"][0].endswith(r"caf\xe9.parquet") and "at" in written["nested"][0]
+    assert dataset_of(data).schema.left_out.keys() >= {"reading"}
 
 
 @pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray, lambda array: array.astype(">f4")])

@@ -39,6 +39,8 @@ class Settings(msgspec.Struct, kw_only=True):
     encoding: str | None = None
     header_row: Annotated[int, Meta(ge=0)] | None = None
     sheet: str | None = None
+    format: Literal["csv", "jsonl"] | None = None
+    on_bad_row: Literal["fail", "skip", "mark"] = "fail"  # there is no result to mark, so that skips too
     arch: Literal["auto", "mlp", "conv", "features"] = "auto"
     backbone: str | None = None
     image_size: tuple[Side, Side] | None = None
@@ -55,7 +57,12 @@ class Settings(msgspec.Struct, kw_only=True):
     score: Literal["auto", "reconstruction", "elbo"] = "auto"
     false_alarm_rate: float = 0.01
 
+    @property
+    def skips_bad_rows(self) -> bool:
+        return self.on_bad_row != "fail"
 
+
+_OF_ONE_RUN = ("encoding", "header_row", "sheet", "format", "on_bad_row")  # which `--from` does not take over
 _COLUMN_LISTS = ("ignore", "categorical", "numeric")
 _TEXT_LISTS = ("normal", "missing", *_COLUMN_LISTS)
 
@@ -66,7 +73,10 @@ def resolve_settings(
     """Options win over the config file, and that over the earlier model. Also returns that model's manifest."""
     earlier = None if from_model is None else read_folder(from_model).manifest
     merged: dict[str, Any] = {}
-    for layer in (earlier.settings if earlier else {}, _read_config(config) if config else {}, options):
+    inherited = {
+        name: value for name, value in (earlier.settings if earlier else {}).items() if name not in _OF_ONE_RUN
+    }
+    for layer in (inherited, _read_config(config) if config else {}, options):
         given = {_known(name): _checked(_known(name), value) for name, value in layer.items() if value is not None}
         # A column that this layer names loses the role that the ones before gave it.
         named = [column for role in _COLUMN_LISTS for column in given.get(role, ())]
@@ -108,7 +118,7 @@ def _checked(name: str, value: Any) -> Any:
     elif name in ("hidden", "image_size") and isinstance(value, str | int):
         value = re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*", str(value).strip())
         value = value * 2 if name == "image_size" and len(value) == 1 else value
-    elif name in ("label_column", "weight_column", "backbone"):
+    elif name in ("label_column", "weight_column", "backbone", "sheet"):
         value = text_of(value)
     kind = next(field.type for field in msgspec.structs.fields(Settings) if field.name == name)
     try:

@@ -34,6 +34,10 @@ def train(
     ] = None,
     weight_column: Annotated[str | None, Option(metavar="COLUMN", help="How much each row counts.")] = None,
     files: FileOptions = UNSTATED,
+    on_bad_row: Annotated[
+        Literal["fail", "skip", "mark"] | None,
+        Option(help="skip, or mark, trains without the rows that can't be read. [default: fail]"),
+    ] = None,
     arch: Annotated[
         Literal["auto", "mlp", "conv", "features"] | None, Option(help="The network. [default: auto]")
     ] = None,

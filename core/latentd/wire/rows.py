@@ -100,13 +100,21 @@ def _write_column(message: pb.Column, column: Column, raw: bool) -> None:
         else:
             message.numbers.extend(column.astype(float).tolist())
     elif (column := column.coded()).codes is not None:
-        message.text.extend([text_of(value) for value in column.values] or [""])
+        message.text.extend([_text_for(value) for value in column.values] or [""])
         write_tensor(message.tensor, column.codes.astype(np.int8) if len(column.values) < 128 else column.codes)
     elif all(type(v) is float or (type(v) is int and abs(v) < EXACT_INTEGERS) for v in column.values):
         message.numbers.extend(column.values)
+    elif all(type(v) is float or v is None for v in column.values):
+        message.numbers.extend([math.nan if value is None else value for value in column.values])
     else:
-        message.text.extend(["" if value is ABSENT else text_of(value) for value in column.values])
+        message.text.extend(["" if value is ABSENT else _text_for(value) for value in column.values])
         message.absent.extend([row for row, value in enumerate(column.values) if value is ABSENT])
+
+
+def _text_for(value: object) -> str:
+    """A number among text gets a fourth decimal, so that its three can't be taken for thousands."""
+    text = text_of(value)
+    return f"{text}0" if isinstance(value, float | np.floating) and text[-4:-3] == "." else text
 
 
 def read_rows(message: pb.Rows) -> Rows:

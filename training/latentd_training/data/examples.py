@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import heapq
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 
 from latentd.errors import InvalidInput
+from latentd.numerals import Marks, agreed
 from latentd.rows import Array, Rows, Table, concatenate, layout_of, take
-from latentd.values import label_key, listing, require_name
+from latentd.values import label_key, listing, name_key, require_name
 from latentd_files.blocks import Block
 from latentd_files.labels import Distinct
 from latentd_files.scanning import scan
@@ -37,6 +40,15 @@ class Examples:
     rows_read: int
     _sources: list[str]
     _origins: Array  # each row's source and number
+    marks: dict[str, Marks] = field(default_factory=dict)  # how the files write each column's numbers
+
+    def without(self, errors: Mapping[int, InvalidInput]) -> Examples:
+        """Less these bad rows."""
+        _report_skipped(len(errors), self.place(errors[min(errors)]))
+        good = np.delete(np.arange(len(self.rows)), list(errors))
+        weights = None if self.weights is None else self.weights[good]
+        rows, labels, origins = take(self.rows, good), self.labels[good], self._origins[good]
+        return replace(self, rows=rows, labels=labels, weights=weights, _origins=origins)
 
     def place(self, error: InvalidInput) -> InvalidInput:
         """An error about one of these rows, with its file and its number there."""
@@ -60,13 +72,16 @@ def collect(blocks: Iterable[Block], settings: Settings, remembered: bool, most_
     kept: list[_Chunk] = []
     first: Rows | None = None
     read = held = 0
+    marks: defaultdict[str, set[Marks]] = defaultdict(set)
 
     def taken(block: Block, given: Distinct | None) -> tuple[Block, Rows, tuple[Array, Array], Array]:
         nonlocal first
         first = block.rows[:0] if first is None else first
+        for name, used in block.marks.items():
+            marks[name_key(name)].add(used)
         return block, _aligned(block.rows, first), labels.of(given, len(block.rows)), _weights(block, settings)
 
-    filled = (block for block in blocks if len(block.rows))
+    filled = (block for block in (_good_parts(blocks) if settings.skips_bad_rows else blocks) if len(block.rows))
     for block, rows, (label, wanted), weight in scan(taken, filled, settings.label_column, not remembered):
         cap, chosen = min(_cap_for(rows), most_rows or MOST_ROWS), np.flatnonzero(wanted & (weight > 0))
         source, step = sources.setdefault(block.source, len(sources)), max(1, cap // _CHUNKS_IN_A_SAMPLE)
@@ -90,7 +105,25 @@ def collect(blocks: Iterable[Block], settings: Settings, remembered: bool, most_
     classes, label = labels.renumbered(facts[:, 2].astype(np.int64))
     weights = facts[:, 3] / facts[:, 3].max() if settings.weight_column else None
     rows = concatenate([chunk.rows for chunk in kept])
-    return Examples(rows, label, classes, weights, read, list(sources), facts[:, :2].astype(np.int64))
+    written = {name: agreed(marks[name_key(name)]) for name in getattr(rows, "columns", ()) if name_key(name) in marks}
+    return Examples(rows, label, classes, weights, read, list(sources), facts[:, :2].astype(np.int64), written)
+
+
+def _good_parts(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The runs of rows between those that could not be read."""
+    count, first = 0, None
+    for block in blocks:
+        bad, whole = sorted(block.errors), replace(block, errors={})
+        if bad:
+            count, first = count + len(bad), first or block.errors[bad[0]]
+            first = first if first.source else first.moved(block.first_row, block.source)
+        yield from (whole[before + 1 : after] for before, after in pairwise([-1, *bad, len(block.rows)]))
+    if first:
+        _report_skipped(count, first)
+
+
+def _report_skipped(count: int, first: InvalidInput) -> None:
+    log.warning("skipped %s bad %s: %s", f"{count:,}", "row" if count == 1 else "rows; the first", first)
 
 
 def _cap_for(rows: Rows) -> int:

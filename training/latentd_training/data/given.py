@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from latentd.errors import InvalidInput
@@ -32,14 +33,16 @@ class Given:
 
 def open_data(data: Any, settings: Settings, earlier: Manifest | None, labels: Any = None) -> Given:
     blocks = _reader_of(data, labels, settings, earlier.schema if earlier else None)
-    first = next((block for block in blocks() if len(block.rows)), None)
+    opened = blocks()
+    first = next((block for block in opened if len(block.rows)), None)
     if first is None:
         raise InvalidInput("the data has no rows to train on")
     with first.placing_errors():
         for name in settings.ignore:
             if not (earlier and match_name(name, earlier.settings["ignore"])):
                 first.column(name)  # a mistyped name would let the real column in
-    return Given(blocks, first, settings, earlier)
+    unread = [chain([first], opened)]  # a pipe can be read only once
+    return Given(lambda: unread.pop() if unread else blocks(), first, settings, earlier)
 
 
 def _remembers_labels(settings: Settings, earlier: Manifest | None) -> bool:
@@ -60,7 +63,7 @@ def _reader_of(data: Any, labels: Any, settings: Settings, earlier: Schema | Non
         raise InvalidInput("labels= goes with rows in memory; files bring their own")
     sources = find_data(
         map(os.fspath, specs),
-        options=FileOptions(settings.decimal, settings.encoding, settings.header_row, settings.sheet),
+        options=FileOptions(settings.decimal, settings.encoding, settings.header_row, settings.sheet, settings.format),
     )
     known = earlier.text_columns if earlier else []
     as_text = [*known, *settings.categorical]

@@ -22,6 +22,6 @@ def read_as_its_kind(given: Given) -> Kind:
             )
     if not has_images:
         return TableKind(given)
-    found = images.survey(block for block in given.blocks() if len(block.rows))
+    found = images.survey((block for block in given.blocks() if len(block.rows)), given.settings.skips_bad_rows)
     arch = images.choose_arch(found, given.settings, earlier.training["arch"] if earlier else None)
     return PhotographKind(given, found) if arch == "features" else PixelKind(given, found, arch)

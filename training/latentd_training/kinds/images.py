@@ -7,14 +7,14 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
-from typing import cast
+from typing import Literal, cast
 
 import numpy as np
 
 from latentd.errors import InvalidInput
 from latentd.rows import Images, Rows
 from latentd_files.blocks import Block
-from latentd_files.images import upright_shape
+from latentd_files.images import deep_range, levels_for, upright_shape
 from latentd_runtime.kinds.image.codec import ImageCodec
 from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_runtime.pipeline import ordered_map
@@ -39,9 +39,9 @@ def holds_images(rows: Rows) -> bool:
     return (rows.ndim == 3 or (rows.ndim == 4 and rows.shape[3] in (1, 3))) and min(rows.shape[1:3]) >= _SMALLEST_SIDE
 
 
-def survey(blocks: Iterable[Block]) -> ImageSchema:
-    """The images as they come: their typical size, and whether any is in colour."""
-    shapes = []
+def survey(blocks: Iterable[Block], skip_bad: bool = False) -> ImageSchema:
+    """The images as they come: their typical size, whether any is in colour, and what 16-bit values they use."""
+    shapes, ranges = [], []
     for block in islice(blocks, _SURVEYED_BLOCKS):
         rows = block.rows
         if isinstance(rows, np.ndarray):
@@ -53,10 +53,15 @@ def survey(blocks: Iterable[Block]) -> ImageSchema:
             with block[row : row + 1].placing_errors():
                 try:
                     shapes.append(upright_shape(file))
+                    ranges += deep_range(file)
                 except InvalidInput as error:
-                    raise InvalidInput(error.problem, 0) from None
+                    if not skip_bad:
+                        raise InvalidInput(error.problem, 0) from None
+    if not shapes:
+        raise InvalidInput("none of the images can be read")
     height, width = (max(_SMALLEST_SIDE, round(side)) for side in np.median(shapes, axis=0)[:2])
-    return ImageSchema(height, width, 3 if any(shape[2] == 3 for shape in shapes) else 1, resizes=True)
+    channels: Literal[1, 3] = 3 if any(shape[2] == 3 for shape in shapes) else 1
+    return ImageSchema(height, width, channels, resizes=True, levels=levels_for(ranges))
 
 
 def choose_arch(found: ImageSchema, settings: Settings, earlier_arch: str | None) -> str:
@@ -93,7 +98,7 @@ def at_model_size(
     resizes = found.resizes or (height, width) != (found.height, found.width)
     if resizes and found.dtype != "uint8":
         raise InvalidInput("--image-size resizes uint8 images only")
-    return ImageSchema(height, width, found.channels, found.dtype, resizes)
+    return ImageSchema(height, width, found.channels, found.dtype, resizes, found.levels)
 
 
 def read_images(
@@ -108,6 +113,9 @@ def read_images(
 
     def decoded(block: Block) -> Block:
         with block.placing_errors():
-            return replace(block, rows=codec.read(block.rows).checked())
+            read = codec.read(block.rows, given.settings.skips_bad_rows)
+            return replace(
+                block, rows=read.tensor if given.settings.skips_bad_rows else read.checked(), errors=read.errors
+            )
 
     return schema, given.examples(ordered_map(decoded, given.blocks()), most)

@@ -23,6 +23,10 @@ class ImageCodec:
             return Tensorised(np.empty((0, *self._shape), self._dtype), {})
         if isinstance(rows, Images) and self._dtype == np.uint8:
             return self._read_files(rows, mark_bad_rows)
+        if isinstance(rows, np.ndarray) and rows.dtype == np.uint16 and self.schema.levels:
+            from latentd_files.images import narrowed
+
+            rows = narrowed(rows, self.schema.levels)
         # Floats for a uint8 model, or the reverse, are nearly always on another scale.
         if not isinstance(rows, np.ndarray) or (
             rows.dtype.kind not in "iu" if self._dtype == np.uint8 else rows.dtype == np.uint8
@@ -58,7 +62,7 @@ class ImageCodec:
         pixels, errors = np.zeros((len(images), *self._shape), np.uint8), {}
         for row, file in enumerate(images.files):
             try:
-                pixels[row] = decode_image(file, self._shape)
+                pixels[row] = decode_image(file, self._shape, self.schema.levels)
             except InvalidInput as error:
                 errors[row] = InvalidInput(error.problem, row, source=images.names[row] if images.names else None)
                 if not mark_bad_rows:

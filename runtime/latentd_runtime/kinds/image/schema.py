@@ -15,6 +15,7 @@ class ImageSchema(Struct, tag="image", tag_field="kind"):
     channels: Literal[1, 3]
     dtype: Literal["uint8", "float32"] = "uint8"
     resizes: bool = False  # arrays of another size; encoded images are always resized
+    levels: tuple[int, int] | None = None  # the 16-bit values that are black and white, if not 0 and 65535
 
     @property
     def shape(self) -> list[int]:
@@ -26,4 +27,5 @@ class ImageSchema(Struct, tag="image", tag_field="kind"):
 
     def summary(self) -> Summary:
         colours = "grey" if self.channels == 1 else "colour"
-        return Summary(f"Input: {self.height}x{self.width} {colours} images, as {self.dtype}", [])
+        levels = "; 16-bit ones run from {} to {}".format(*self.levels) if self.levels else ""
+        return Summary(f"Input: {self.height}x{self.width} {colours} images, as {self.dtype}{levels}", [])

@@ -10,7 +10,7 @@ import numpy as np
 from latentd.errors import InvalidInput
 from latentd.results import Cause, UserRows
 from latentd.rows import Array, Column, Rows, Table
-from latentd.values import key_of, listing, require_name
+from latentd.values import key_of, listing, number_of, require_name
 from latentd_runtime.inputs import Tensorised, batch_shape, describe, rows_where
 from latentd_runtime.kinds.table.columns import CategoryCodec, ColumnCodec, NumberCodec, cell_at, typed_text
 from latentd_runtime.kinds.table.schema import UNSEEN, NumberColumn, TableSchema
@@ -26,7 +26,11 @@ class TableCodec:
         ]
         self._names = np.array([column.name for column in schema.columns], object)
         all_numbers = all(isinstance(column, NumberColumn) for column in schema.columns)
-        self._takes_array_as_is = all_numbers and not markers and len(schema.columns) == math.prod(schema.shape or [0])
+        self._takes_array_as_is = (
+            all_numbers
+            and not any(number_of(key) is not None for key in markers)
+            and len(schema.columns) == math.prod(schema.shape or [0])
+        )
         # In an array that had no gaps in training, NaN is far more likely a bug than a missing value.
         self._refuses_nan = schema.shape is not None and not any(column.has_missing for column in schema.columns)
         self._names_among = functools.lru_cache(maxsize=16)(self._match_names)

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from latentd.numerals import IN_DOUBT, MARKS, numeral
 from latentd.rows import ABSENT, FEW_CELLS, Array, Column
-from latentd.values import EXACT_INTEGERS, TRUTH, key_of, number_of, text_of
+from latentd.values import EXACT_INTEGERS, NOT_A_NUMBER, SPREADSHEET_ERROR, TRUTH, fold, key_of, number_of, text_of
 from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn, ColumnSchema, NumberColumn
 
 # What a bad cell reads as. One check for infinity then finds every kind of bad cell.
 BAD = math.inf
+_TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 class ColumnCodec:
@@ -32,20 +34,19 @@ class ColumnCodec:
         """Why a cell read as `BAD`. It never quotes the cell, because errors end up in logs."""
         if cell is ABSENT:
             return "the row has no such key; use null for a missing value"
-        if number_of(key_of(cell) or "") is not None:
+        number = numeral(text := fold(text_of(cell)))
+        if number_of(text) is not None and not (number and math.isfinite(number.value)):
             return "infinity is not a valid value"
-        return "expected a number, but found text"
+        if number:
+            return (
+                IN_DOUBT if number.either_way and not number.unit else "its number has another unit than the column's"
+            )
+        return f"expected a number, but found {'a spreadsheet error' if SPREADSHEET_ERROR.fullmatch(text) else 'text'}"
 
     def _read_cells(self, cells: Sequence[Any]) -> Array | Sequence[float]:
         return [self._read_cell(cell) for cell in cells]
 
     def _read_cell(self, cell: Any) -> float:
-        if cell is ABSENT:
-            return BAD
-        key = key_of(cell)
-        return math.nan if key is None or key in self._markers else self._read_key(key)
-
-    def _read_key(self, key: str) -> float:
         raise NotImplementedError
 
     def _read_numbers(self, numbers: Array) -> Array:
@@ -63,7 +64,7 @@ class NumberCodec(ColumnCodec):
     def __init__(self, column: NumberColumn, markers: Collection[str]) -> None:
         super().__init__(column, markers)
         self._column = column
-        self._marker_numbers = [number for key in markers if (number := number_of(key)) is not None]
+        self._marker_numbers = [number.value for key in markers if (number := numeral(key)) and not number.unit]
 
     def _read_cells(self, cells: Sequence[Any]) -> Array | Sequence[float]:
         if len(cells) == 1 and type(cells[0]) is float and not self._marker_numbers:
@@ -76,13 +77,18 @@ class NumberCodec(ColumnCodec):
         return super()._read_cells(cells)
 
     def _read_cell(self, cell: Any) -> float:
-        if type(cell) is float or (type(cell) is int and abs(cell) < 1e300):
-            return math.nan if cell in self._marker_numbers else float(cell)
-        return super()._read_cell(cell)
+        is_plain = type(cell) is float or (type(cell) is int and abs(cell) < 1e300)
+        value = float(cell) if is_plain else BAD if cell is ABSENT else self._read_text(cell)
+        return math.nan if value in self._marker_numbers else value
 
-    def _read_key(self, key: str) -> float:
-        number = number_of(key, self._column.unit)
-        return BAD if number is None else number
+    def _read_text(self, cell: Any) -> float:
+        text = fold(text_of(cell))
+        if text in NOT_A_NUMBER or (self._markers and key_of(text) in self._markers):
+            return math.nan
+        if not (number := numeral(text)):
+            return _TRUTHS.get(text, BAD)
+        value = number.under(self._column.marks) if isinstance(cell, str | bytes) else number.value
+        return value if value is not None and number.unit in ("", self._column.unit) else BAD
 
     def _read_numbers(self, numbers: Array) -> Array:
         for marker in self._marker_numbers:
@@ -114,13 +120,15 @@ class NumberCodec(ColumnCodec):
 
 class CategoryCodec(ColumnCodec):
     def __init__(self, column: CategoryColumn, markers: Collection[str]) -> None:
-        super().__init__(column, markers)
+        super().__init__(column, markers if column.holds == "text" else {*markers, *NOT_A_NUMBER})
         self._column = column
         keys = [key_of(category) or "" for category in column.categories]
         self._indexes = {key: float(index) for index, key in enumerate(keys)}
         truths = {TRUTH[key]: index for key, index in self._indexes.items() if key in TRUTH}
         if len(truths) == len(keys):  # yes and no, however a file or a frame spells them
             self._indexes.update({key: truths[truth] for key, truth in TRUTH.items() if truth in truths})
+        for index, category in enumerate(column.categories):
+            self._indexes.setdefault(_by_value(category)[0], float(index))
         self._as_typed = {category: float(index) for index, category in enumerate(column.categories)}
         # What each index is written as. The last entry is for a missing value.
         self._texts: Array = np.array([*column.categories, None], object)
@@ -134,10 +142,14 @@ class CategoryCodec(ColumnCodec):
     def _read_cell(self, cell: Any) -> float:
         if type(cell) is str and cell in self._as_typed:
             return self._as_typed[cell]
-        return BAD if isinstance(cell, float | np.floating) and math.isinf(cell) else super()._read_cell(cell)
-
-    def _read_key(self, key: str) -> float:
-        return self._indexes.get(key, UNSEEN)
+        if cell is ABSENT or (isinstance(cell, float | np.floating) and math.isinf(cell)):
+            return BAD
+        if (key := key_of(cell)) is None or key in self._markers:
+            return math.nan
+        if key in self._indexes:
+            return self._indexes[key]
+        others = _by_value(cell) if isinstance(cell, str) else ()
+        return next((self._indexes[other] for other in others if other in self._indexes), UNSEEN)
 
     def _read_numbers(self, numbers: Array) -> Array:
         distinct, codes = (
@@ -151,6 +163,13 @@ class CategoryCodec(ColumnCodec):
 
     def shown(self, values: Array, is_estimate: bool = False) -> Array:
         return self._texts.take(np.fmax(values, -1).astype(np.intp))
+
+
+def _by_value(text: str) -> list[str]:
+    """Keys under which a number is the same in every notation, as `$1,000` is `$1000`. The likelier is first."""
+    if not (number := numeral(folded := fold(text).strip('"'))):
+        return [folded]
+    return [f"{text_of(number.under(marks))}{number.unit}" for marks in MARKS.values()]
 
 
 def cell_at(column: Column, row: int) -> Any:

@@ -10,10 +10,17 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
+from latentd.numerals import Marks
 from latentd.values import listing
 from latentd_runtime.inputs import Size, Summary
 
 UNSEEN = -1.0
+# Reasons in `left_out` that a time can be told by.
+DATE = "a date or time"
+DATE_PARTS = {
+    part: f"the {part} of a date"
+    for part in ("year", "quarter", "month", "week", "day", "day of the year", "hour", "minute", "second")
+}
 
 _MOST_LISTED_COLUMNS = 60
 
@@ -28,6 +35,7 @@ class NumberColumn(Struct, tag="number", tag_field="kind", omit_defaults=True):
     unit: str = ""  # typed beside each number, as in "12%"
     specials: list[float] = []  # far-out repeated values, each a state of its own
     has_missing: bool = False
+    marks: Marks = Marks()  # for text such as "1,234", as the training data wrote it
 
 
 class CategoryColumn(Struct, tag="category", tag_field="kind", omit_defaults=True):
@@ -50,6 +58,13 @@ class TableSchema(Struct, tag="table", tag_field="kind"):
     @property
     def text_columns(self) -> list[str]:
         return [column.name for column in self.columns if isinstance(column, CategoryColumn)]
+
+    @property
+    def decimal(self) -> str:
+        """The usual decimal mark of its files, where a point in them is known not to be one."""
+        return "comma" * any(
+            isinstance(column, NumberColumn) and column.marks.thousands == "." for column in self.columns
+        )
 
     def summary(self) -> Summary:
         columns = [(column.name, describe_column(column)) for column in self.columns]

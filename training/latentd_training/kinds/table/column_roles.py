@@ -8,14 +8,10 @@ import numpy as np
 
 from latentd.rows import Array
 from latentd_files.labels import Distinct
+from latentd_runtime.kinds.table.schema import DATE
+from latentd_training.kinds.table.dates import are_dates
 
 MOST_CATEGORIES = 10_000
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = re.compile(
-    rf"([a-z]{{3,9}},? )?(\d{{1,4}}([-/.])\d{{1,2}}\3\d{{1,4}}([ t,]|$)"
-    rf"|\d{{1,2}}:\d\d|(19|20)\d\d[-/]\d\d$|\d{{8}}t\d{{4}}"
-    rf"|\d{{1,4}}(st|nd|rd|th|\.)?[- /]?{_MONTH}[- /,]*\d|{_MONTH}[- /]\d)"
-)
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "guid", "key", "serial"}
 _ORDER_WORDS = {"index", "idx", "row", "no", "nr", "number", "seq", "sequence", "step", "unnamed"}
 _TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "epoch", "created", "updated"}
@@ -28,8 +24,8 @@ def reason_to_leave_out_text(cells: Distinct) -> str | None:
     counts = cells.counts()
     present = int(counts.sum())
     some = cells.keys[:: max(1, len(counts) // 200)]
-    if sum(bool(_DATE.match(key)) for key in some) > 0.8 * len(some):
-        return "a date or time"
+    if are_dates(some):
+        return DATE
     # The share of values seen just once estimates how often a new row brings a new one.
     keeps_changing = (counts == 1).sum() > max(0.3 * present, _FEWEST_TO_JUDGE - 1)
     if not keeps_changing and len(counts) > max(20, present / 20):
@@ -57,20 +53,18 @@ def reason_to_leave_out_numbers(name: str, values: Array) -> str | None:
         whole
         and low >= 19000101
         and high <= 21001231
-        and (values % 100 <= 31).all()
-        and (values // 100 % 100 <= 12).all()
+        and np.isin(values % 100, range(1, 32)).all()
+        and np.isin(values // 100 % 100, range(1, 13)).all()
     ):
-        return "a date or time"
+        return DATE
     if any(start < low and high < end for start, end in _UNIX_TIMES):
         if ordered or timely or words[-1:] == ["at"]:
-            return "a date or time"
+            return DATE
     elif timely and ordered and (len(words) == 1 or "time" not in words or unique):
-        return "a date or time"
-    if (
-        whole
-        and not _IDENTIFIER_WORDS.isdisjoint(words[-1:] + words[:1])
-        and (unique or distinct > max(20, count / 20))
-    ):
+        return DATE
+    # A name only says where to look. Identifiers are handed out in turn, or spread flat; a measurement has a middle.
+    named = not _IDENTIFIER_WORDS.isdisjoint(words[-1:]) or words in (["serial", "number"], ["serial", "no"])
+    if named and whole and distinct > min(count - 1, max(20, count / 20)) and (ordered or _are_handed_out(values)):
         return "an identifier"
     step = np.median(steps)
     evenly = step != 0 and np.isclose(steps, step, rtol=1e-3, atol=0).mean() > 0.5
@@ -81,3 +75,12 @@ def reason_to_leave_out_numbers(name: str, values: Array) -> str | None:
     ):
         return "a row counter"
     return None
+
+
+def _are_handed_out(values: Array) -> bool:
+    """Whether they are too long to be readings and never repeat, or lie as evenly as readings don't."""
+    distinct = np.unique(values)
+    if len(distinct) == len(values) and distinct[0] >= 10**5:
+        return True
+    lower, upper = np.quantile(values, (0.25, 0.75))
+    return bool(len(values) >= 30 and 0.45 < (upper - lower) / np.ptp(values) < 0.55 and len(distinct) > 100)

@@ -52,8 +52,15 @@ class TableKind(Kind):
         self.examples = given.examples(given.blocks())
         before = cast(TableSchema, given.earlier.schema) if given.earlier else None
         try:
-            self.schema = infer_schema(self.examples.rows, given.first.unnamed, settings, before)
-            self.tensor = TableCodec(self.schema).read(self.examples.rows).checked()
+            while True:  # bad rows must leave no trace in the schema
+                self.schema = infer_schema(
+                    self.examples.rows, given.first.unnamed, settings, before, self.examples.marks
+                )
+                read = TableCodec(self.schema).read(self.examples.rows, settings.skips_bad_rows)
+                if not (read.errors and settings.skips_bad_rows):
+                    break
+                self.examples = self.examples.without(read.errors)
+            self.tensor = read.checked()
         except InvalidInput as error:
             raise self.examples.place(error) from None
         told = [*settings.ignore, settings.label_column or "", settings.weight_column or ""]

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from latentd.numerals import Marks
 from latentd.rows import Array
 from latentd.values import EXACT_INTEGERS
 from latentd_runtime.kinds.table.schema import NumberColumn
@@ -46,7 +47,7 @@ def _stands_apart(distinct: Array, counts: Array, end: slice, suspects: Collecti
     )
 
 
-def number_column(name: str, values: Array, specials: list[float], unit: str) -> NumberColumn:
+def number_column(name: str, values: Array, specials: list[float], unit: str, marks: Marks) -> NumberColumn:
     ordinary = values[~np.isnan(values) & ~np.isin(values, specials)]
     peak = float(np.abs(ordinary).max()) or 1.0  # dividing by it keeps squares from overflowing
     deviation = float((ordinary / peak).std())
@@ -61,6 +62,7 @@ def number_column(name: str, values: Array, specials: list[float], unit: str) ->
         unit=unit,
         specials=specials,
         has_missing=bool(np.isnan(values).any()),
+        marks=marks,
     )
 
 
