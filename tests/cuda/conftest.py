@@ -40,7 +40,7 @@ def stand_in():
             pytest.skip(f"the stand-in for CUDA is not in {DATA.parent / 'tools'}")
         absent("the stand-in for CUDA is not built: run scripts/build_cuda_stand_in.sh")
     # Preloaded, because PyTorch would find the real ones by their paths.
-    libraries = ("libcuda.so.1", "libcudart.so.13", "libcublasLt.so.13", "libcublas.so.13")
+    libraries = ("libcuda.so.1", "libcudart.so.13", "libcublasLt.so.13", "libcublas.so.13", "libcudnn.so.9")
     return {
         "LD_LIBRARY_PATH": str(FOLDER / "lib"),
         "LD_PRELOAD": " ".join(str(FOLDER / "lib" / name) for name in libraries),
