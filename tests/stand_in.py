@@ -5,6 +5,7 @@ import json
 import os
 import tempfile
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -94,3 +95,11 @@ def scored_in_a_fork(folder, device):
     os.close(writing)
     with os.fdopen(reading) as answer:
         return model.device, answer.read()
+
+
+def loaded_at_once(folder):
+    """The devices of models that load at the same time, in a program that has a shared arena of its own."""
+    memory = ort.OrtMemoryInfo("Cuda", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator_v2(PROVIDER, memory, {}, ort.OrtArenaCfg({}))
+    with trusted(), ThreadPoolExecutor(3) as pool:
+        return [model.device for model in pool.map(latentd.load, [folder] * 3)]

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import latentd
-from stand_in import scored_in_a_fork
+from stand_in import loaded_at_once, scored_in_a_fork
 from support import LATENTD, Server, correlated, http, run, shared
 
 TRUSTING = [sys.executable, "-c", "import stand_in, latentd_cli.main as cli; stand_in.trusted().start(); cli.main()"]
@@ -112,3 +112,8 @@ cli.main()
         with pytest.raises(latentd.Unavailable, match="GPU"):
             server.client(timeout=0.5).score(correlated(1))
         assert http(f"{server.url}/v2/health/live")[0] == 503 and "illegal memory access" in server.log
+
+
+def test_models_load_at_once_beside_a_programs_own_use_of_cuda(trained, new_process):
+    with new_process() as inside:
+        assert inside(loaded_at_once, trained("array")) == ["cuda"] * 3

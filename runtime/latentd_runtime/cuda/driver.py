@@ -7,6 +7,7 @@ import ctypes
 import io
 import os
 import re
+import threading
 from functools import cache
 
 from latentd.errors import Unsupported
@@ -16,6 +17,9 @@ PROVIDER = "CUDAExecutionProvider"
 _FIRST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _CAPABILITY = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
+
+_STARTING = threading.Lock()  # models may load at the same time
+os.register_at_fork(before=_STARTING.acquire, after_in_parent=_STARTING.release, after_in_child=_STARTING.release)
 
 
 class CudaUnfit(Unsupported):
@@ -44,7 +48,9 @@ class WrongResults(CudaUnfit):
 
 
 def require_cuda() -> None:
-    if _started_by() != os.getpid():
+    with _STARTING:
+        process = _started_by()
+    if process != os.getpid():
         raise CudaUnfit("this process was forked after CUDA had started", "start processes with 'spawn'")
 
 
@@ -60,7 +66,10 @@ def _started_by() -> int:
         raise CudaUnfit(f"{missing[1]} can't be loaded", 'pip install ".[gpu]" brings it')
     # One arena for all sessions, which grows by what is asked for and not by doubling.
     memory = ort.OrtMemoryInfo("Cuda", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
-    ort.create_and_register_allocator_v2(PROVIDER, memory, {}, ort.OrtArenaCfg({"arena_extend_strategy": 1}))
+    try:
+        ort.create_and_register_allocator_v2(PROVIDER, memory, {}, ort.OrtArenaCfg({"arena_extend_strategy": 1}))
+    except Exception as error:  # its exceptions share no base
+        raise diagnosis(error, "ONNX Runtime") from None
     return os.getpid()
 
 
