@@ -115,7 +115,7 @@ def agreed(seen: Collection[Marks]) -> Marks:
 
 def column_marks(numbers: Iterable[Numeral | None], around: Marks) -> Marks:
     """A column may have been pasted in from elsewhere, so what it shows of itself wins over the table's marks."""
-    shown = {number.mark for number in numbers if number and not number.either_way}
+    shown = {number.mark for number in numbers if number and number.value and not number.either_way}
     if len(shown - {""}) == 1:
         return MARKS[max(shown)]
     # With three decimals throughout, there would be no 535 beside 1.499.

@@ -65,7 +65,7 @@ class _Rows:
     def is_units(self, at: int) -> bool:
         row, cells = self.cells[at], [self.cells[at][column] for column in self.numeric]
         words = [cell for cell in cells if is_word(cell)]
-        plainly = len(words) > 1 or ((words or {*cells} == {"-"}) and all(map(_UNIT.fullmatch, row)))
+        plainly = len(words) > 1 or ((words or {*cells, ""} == {"", "-"}) and all(map(_UNIT.fullmatch, row)))
         return bool(plainly) and not any(map(is_number, cells)) and not any(map(_FAULT.match, words))
 
 

@@ -69,3 +69,9 @@ def test_int8_that_strays_or_cannot_gain_is_refused(wide, images, array_model, m
         quantisation.quantised(wide, [images[1200:].repeat(2, 1).repeat(2, 2)])
     with pytest.raises(latentd.Unsupported, match="images"):
         quantisation.quantised(array_model, [np.zeros((100, 10))])
+
+
+def test_rounding_that_nearly_constant_data_magnifies_is_no_difference():
+    images = np.full((60, 8, 8), 100, np.uint8)
+    images[3, 2, 2] = 101
+    assert train(images, epochs=3, seed=1).score(255 - images[:1]).anomaly[0]

@@ -166,9 +166,9 @@ class CategoryCodec(ColumnCodec):
 
 
 def _by_value(text: str) -> list[str]:
-    """Keys under which a number is the same in every notation, as `$1,000` is `$1000`. The likelier is first."""
+    """Looser keys, the likelier first: `$1,000` is `$1000`, `1,5` is `1.5`, and `"open."` is `open`."""
     if not (number := numeral(folded := fold(text).strip('"'))):
-        return [folded]
+        return [folded.rstrip(".")]
     return [f"{text_of(number.under(marks))}{number.unit}" for marks in MARKS.values()]
 
 
