@@ -39,8 +39,11 @@ def test_text_that_only_resembles_a_date_is_learned(values):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%Y-%m-%d", "%d.%m.%y", "%d/%m/%Y %H.%M", "%m/%d/%y", "%d-%b-%Y", "%B %d, %Y", "%a %b %d %H:%M:%S %Y", "%H:%M", "%H.%M.%S", "%Y%m%dT%H%M%S", "%I:%M %p", "%b-%y", "%Y-%m"],
-)  # fmt: skip
+    [
+        *("%Y-%m-%d", "%d.%m.%y", "%d/%m/%Y %H.%M", "%m/%d/%y", "%d-%b-%Y", "%B %d, %Y", "%a %b %d %H:%M:%S %Y"),
+        *("%H:%M", "%H.%M.%S", "%Y%m%dT%H%M%S", "%I:%M %p", "%b-%y", "%Y-%m"),
+    ],
+)
 def test_dates_are_left_out_however_they_are_spelled(spelling):
     assert left_out(x=TIMES.strftime(spelling)) == {"x": DATE}
 
