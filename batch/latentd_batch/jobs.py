@@ -120,7 +120,7 @@ class Job:
             deque(self._counted(), maxlen=0)
             return self._tally.counts
         extensions = [*TABLE_WRITERS, "npy"] if self._task.operation == "encode" else list(TABLE_WRITERS)
-        location, extension = output_file(self._out, extensions, self._sources)
+        location, extension = output_file(self._out, extensions, self._sources, self._sources[0].options.format)
         if extension == "npy" and self._task.keep:
             raise InvalidInput("a .npy file holds the means alone; --keep needs .csv, .parquet or .jsonl")
         with location.replacing() as file:
@@ -144,7 +144,9 @@ class Job:
             blocks = (
                 (unit, block) for unit, source in enumerate(self._sources) for block in read_blocks(source, worker.plan)
             )
-            results = ordered_map(
+            # Working ahead would hold a pipe's rows back until more came.
+            spread: Any = map if any(source.is_stream for source in self._sources) else ordered_map
+            results = spread(
                 lambda item: (item[0], item[1].first_row, item[1].progress, worker.process(item[1])), blocks
             )
         for unit, first_row, share, table in results:

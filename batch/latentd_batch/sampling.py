@@ -39,7 +39,14 @@ class Drawing:
     prior: str = "fitted"
 
 
-def write_samples(model: Blocking, drawing: Drawing, like: Sequence[Source], out: str, overwrite: bool = False) -> None:
+def write_samples(
+    model: Blocking,
+    drawing: Drawing,
+    like: Sequence[Source],
+    out: str,
+    overwrite: bool = False,
+    piped: str | None = None,
+) -> None:
     info = model.info()
     options: dict[str, Any] = {"seed": drawing.seed, "label": drawing.label, "prior": drawing.prior}
     options["like"] = _first_rows(model, info, like, min(drawing.count, MOST_LIKE_ROWS)) if like else None
@@ -60,7 +67,7 @@ def write_samples(model: Blocking, drawing: Drawing, like: Sequence[Source], out
         }
         _to_folder(JobFolder(out, plan), formats[0], info, parts, drawing.count, overwrite)
         return
-    location, extension = output_file(out, formats, like)
+    location, extension = output_file(out, formats, like, piped)
     if extension == "png" and drawing.count > MOST_ON_A_SHEET:
         raise InvalidInput(f"a sheet holds up to {MOST_ON_A_SHEET} images; for more, write a folder or a .npy file")
     with location.replacing() as file:

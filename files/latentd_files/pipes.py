@@ -1,4 +1,4 @@
-"""Standard input and named pipes, which can be read once, and whose bytes come when their writer likes."""
+"""Standard input and output, and named pipes. They can be read once, and their bytes come when their writer likes."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ import os
 import select
 import stat
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, Self, cast
+from typing import Any, BinaryIO, Self, cast
 
 from latentd_files.stores import Disk, Stamp
 
 STANDARD_INPUT = "-"
+_STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 _PAUSE = 0.002  # seconds; a writer that is not silent for so long is in the middle of a burst
 _LONGEST_WAIT = 0.05  # for the end of a burst
 
@@ -29,9 +32,27 @@ class Pipe(Disk):
         file = _Arriving(0, closefd=False) if self.path == STANDARD_INPUT else _Arriving(self.path)
         return cast(BinaryIO, file)
 
+    @contextmanager
+    def replacing(self) -> Iterator[BinaryIO]:
+        """What has been written has left already, whatever comes after."""
+        is_standard = self.path in _STANDARD_OUTPUT
+        with _Leaving(io.FileIO(1 if is_standard else self.path, "w", closefd=not is_standard)) as file:
+            yield file
+
+
+class _Leaving(io.BufferedWriter):
+    def write(self, content: Any, /) -> int:
+        size = super().write(content)
+        self.flush()
+        return size
+
+
+def is_standard_output(path: str | None) -> bool:
+    return path in _STANDARD_OUTPUT
+
 
 def is_pipe(path: str) -> bool:
-    if path in (STANDARD_INPUT, "/dev/stdin") or path.startswith("/dev/fd/"):
+    if path in (STANDARD_INPUT, "/dev/stdin", "/dev/stdout") or path.startswith("/dev/fd/"):
         return True
     return Path(path).exists() and stat.S_ISFIFO(Path(path).stat().st_mode)
 

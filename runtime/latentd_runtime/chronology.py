@@ -34,6 +34,9 @@ def oldest_first(model: Blocking, sources: Sequence[Source], plan: ReadPlan) -> 
     for index in order:
         blocks = read_blocks(sources[index], plan)
         first = next(blocks)
+        if sources[index].is_stream and not len(first.rows):  # its header alone has come
+            yield index, first
+            first = next(blocks, first)
         course = _probe(model, first, _FEWEST_PROBED_ROWS)
         if course and course.newest_first:
             with spool() as set_aside:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import io
-import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -17,10 +17,10 @@ from latentd.results import Incident, Scores, latest_reports
 from latentd_batch.outputs import output_file
 from latentd_batch.task import cause_texts
 from latentd_files.locations import locate
+from latentd_files.pipes import Pipe, is_standard_output
 from latentd_files.sources import Source
 from latentd_files.writing import TABLE_WRITERS, write_tables
 
-STANDARD_OUTPUT = "-"
 _CAUSES = 3
 
 
@@ -45,17 +45,22 @@ class Destinations:
     def __init__(
         self, incidents: str | None, state_file: str | None, out: str | None, sources: Sequence[Source]
     ) -> None:
-        named = [locate(path).resolved() for path in (incidents, state_file, out) if path and path != STANDARD_OUTPUT]
+        named = [
+            locate(path).resolved() for path in (incidents, state_file, out) if path and not is_standard_output(path)
+        ]
         if len(set(named)) < len(named):
             raise InvalidInput("--out, --incidents and --state must each name a file of its own")
-        self._prints = incidents == STANDARD_OUTPUT
-        self._follows = self._prints and any(source.is_stream for source in sources)
-        self._printed_format = "jsonl" if sources[0].is_stream and sources[0].format == "jsonl" else "csv"
-        self._has_header = False
+        if is_standard_output(incidents) and is_standard_output(out):
+            raise InvalidInput("--out and --incidents can't both be standard output")
+        self._incidents, self._format = None, ""
+        if incidents:
+            self._incidents, self._format = output_file(
+                incidents, TABLE_WRITERS, sources, sources[0].options.format, "--incidents"
+            )
+        self._follows = isinstance(self._incidents, Pipe) and any(source.is_stream for source in sources)
+        self._open_pipe = ExitStack()
+        self._pipe: BinaryIO | None = None
         self._announced: set[object] = set()
-        self._incidents = (
-            output_file(incidents, TABLE_WRITERS, sources, "--incidents") if incidents and not self._prints else None
-        )
         self._state = locate(state_file) if state_file else None
         self.start = b""
         if self._state:
@@ -81,27 +86,26 @@ class Destinations:
             if not incident.open:
                 self._announced.remove(key)
                 news.append(incident)
-        if news or not self._has_header:
+        if news or self._pipe is None:
             self._print(news)
 
     def deliver(self, findings: Findings) -> None:
         """The state comes last: once it has moved on, the job can't be made again."""
         incidents = sorted(findings.incidents, key=lambda incident: (incident.start, incident.group or ""))
-        if self._incidents:
-            with self._incidents[0].replacing() as file:
-                write_tables(file, self._incidents[1], [_table_of(incidents)])
-        elif self._prints and not self._follows:
-            self._print(incidents)
+        self._open_pipe.close()
+        if self._incidents and not self._follows:
+            with self._incidents.replacing() as file:
+                write_tables(file, self._format, [_table_of(incidents)])
         if self._state:
             self._state.write_bytes(findings.state)
 
     def _print(self, incidents: list[Incident]) -> None:
+        assert self._incidents is not None
         text = io.BytesIO()
-        write_tables(text, self._printed_format, [_table_of(incidents)])
-        repeats_header = self._has_header and self._printed_format == "csv"
-        self._has_header = True
-        sys.stdout.buffer.write(text.getvalue().partition(b"\n")[2] if repeats_header else text.getvalue())
-        sys.stdout.buffer.flush()
+        write_tables(text, self._format, [_table_of(incidents)])
+        repeats_header = self._pipe is not None and self._format == "csv"
+        self._pipe = self._pipe or self._open_pipe.enter_context(self._incidents.replacing())
+        self._pipe.write(text.getvalue().partition(b"\n")[2] if repeats_header else text.getvalue())
 
 
 def _table_of(incidents: list[Incident]) -> Any:

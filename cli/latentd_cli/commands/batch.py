@@ -7,12 +7,14 @@ import logging
 import re
 import secrets
 import sys
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, astuple
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option
+from typer import Exit, Option
 
-from latentd.errors import InvalidInput
+from latentd.errors import Error, InvalidInput
 from latentd_cli.options import (
     AnyModel,
     Data,
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
     from latentd_batch.jobs import Outputs
     from latentd_batch.task import Task
 
-_OUT = Option("--out", metavar="OUT", help="A file, whose extension picks the format, or a folder ending in /.")
+_OUT = Option("--out", metavar="OUT", help="A file, whose extension picks the format, a folder ending in /, or -.")
 Out = Annotated[str, _OUT]
 Keep = Annotated[
     list[str] | None, Option(metavar="COLUMN[=NAME]", help="Copy an input column to the output. Repeatable.")
@@ -119,11 +121,34 @@ def _run(
     from latentd_cli.summaries import describe_outcome, warnings_of
 
     execution = Execution(device, engine, _share(shard), overwrite, pushgateway)
-    outcome = Job(model, data, outputs, task, execution).run()
-    summary = describe_outcome(outcome, task.operation, outputs)
-    print(summary, file=sys.stderr if outputs.incidents == "-" else sys.stdout)
+    with _until_the_reader_leaves(outputs):
+        outcome = Job(model, data, outputs, task, execution).run()
+        _say(describe_outcome(outcome, task.operation, outputs), outputs)
     for warning in warnings_of(outcome):
         logging.getLogger("latentd").warning("%s", warning)
+
+
+@contextmanager
+def _until_the_reader_leaves(outputs: Outputs) -> Iterator[None]:
+    """A closed pipe, as `head` leaves it, ends the command quietly, unless that costs the user a file."""
+    from latentd_files.pipes import is_pipe
+
+    try:
+        yield
+    except BrokenPipeError:
+        paths = [path for path in astuple(outputs) if path]
+        if not any(map(is_pipe, paths)):
+            raise
+        if lost := [path for path in paths if not is_pipe(path)]:
+            raise Error(f"the pipe was closed before the job was done, so {lost[0]} was not written") from None
+        raise Exit from None
+
+
+def _say(summary: str, outputs: Outputs) -> None:
+    """On standard output, unless the rows go there."""
+    from latentd_files.pipes import is_standard_output
+
+    print(summary, file=sys.stderr if any(map(is_standard_output, astuple(outputs))) else sys.stdout)
 
 
 def _share(shard: str | None) -> tuple[int, int] | None:
@@ -148,12 +173,16 @@ def sample(
     device: Device = "auto",
 ) -> None:
     """Draw new rows or images."""
+    from latentd_batch.jobs import Outputs
     from latentd_batch.models import open_model
     from latentd_batch.sampling import Drawing, write_samples
 
     drawing = Drawing(count, secrets.randbits(32) if seed is None else seed, label, prior)
-    write_samples(open_model(model, device), drawing, sources([like], files) if like else [], out, overwrite)
-    print(f"Wrote {count:,} samples to {out}, with seed {drawing.seed}.")
+    with _until_the_reader_leaves(Outputs(out)):
+        write_samples(
+            open_model(model, device), drawing, sources([like], files) if like else [], out, overwrite, files.format
+        )
+        _say(f"Wrote {count:,} samples to {out}, with seed {drawing.seed}.", Outputs(out))
 
 
 def evaluate(
