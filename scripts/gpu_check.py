@@ -39,6 +39,11 @@ def table(count: int) -> dict[str, Array]:
     return {"mode": modes, "speed": (1500 + 80 * b).round(), "flow": c, "vibration": np.where(d > 3, np.nan, d)}
 
 
+def series(count: int) -> dict[str, Array]:
+    minutes = np.arange(count)
+    return {**table(count), "level": np.sin(minutes / 9), "time": np.datetime64("2024-01-01T00:00") + minutes}
+
+
 def images(count: int, *shape: int) -> Array:
     return (128 + 100 * np.sin(walks(count, int(np.prod(shape))) / 4)).astype(np.uint8).reshape(count, *shape)
 
@@ -51,6 +56,7 @@ RESNET = {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [8, 8, 16
 KINDS: dict[str, tuple[Any, dict[str, Any]]] = {
     "table": (table(400), {}),
     "conditional-table": (table(400), {"label_column": "mode", "conditional": True, "score": "elbo"}),
+    "series": (series(400), {"time": "time"}),
     "array": (walks(400, 10), {}),
     "mlp": (images(200, 12, 12), {"arch": "mlp"}),
     "conv": (images(200, 12, 12, 3), {"arch": "conv", "labels": np.arange(200) % 3, "conditional": True}),

@@ -64,7 +64,9 @@ def model_facts(files: ModelFiles) -> dict[str, Any]:
     """`model.json`, less its long arrays."""
     manifest, calibration = files.manifest, files.manifest.calibration
     facts = {
-        name: value for name, value in msgspec.structs.asdict(manifest).items() if name not in ("prior", "marginals")
+        name: value
+        for name, value in msgspec.structs.asdict(manifest).items()
+        if name not in ("prior", "marginals", "series")
     }
     facts["calibration"] = {
         "false_alarm_rate": calibration.false_alarm_rate,

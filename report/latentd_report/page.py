@@ -12,7 +12,7 @@ from latentd_report.kinds import image, table
 from latentd_report.parts import STYLE
 from latentd_report.subject import Subject
 
-_SECTIONS = {"table": table.sections, "array": table.sections, "image": image.sections}
+_SECTIONS = {"table": table.sections, "array": table.sections, "series": table.sections, "image": image.sections}
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("latentd_report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )

@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import numpy as np
+from msgspec import Meta, Struct
 
 from latentd.errors import InvalidInput
 from latentd.rows import Array
-from latentd_runtime.manifest import Calibration
 
 FEWEST_ROWS = 4
 _MOST_QUANTILES = 600
 # Anomaly scores have heavier tails than an exponential, and a tail that is too light raises false alarms.
 _TAIL_WEIGHT = 0.15
 _SMALLEST_P = np.finfo(np.float64).tiny
+
+
+class Calibration(Struct):
+    """How high normal rows score: quantiles, and a tail fitted to the highest."""
+
+    false_alarm_rate: Annotated[float, Meta(gt=0, lt=1)]
+    rows: int
+    scores: Annotated[list[float], Meta(min_length=1)]  # ascending
+    shares: list[float]  # of normal rows that score at least so high
+    tail_scale: float
+    tail_shape: float
+    heat_scale: float = 1.0  # the raw heat that the hottest 2% of a normal image rarely pass
 
 
 def fit_calibration(scores: Array, false_alarm_rate: float, hottest: Array | None = None) -> Calibration:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Final, Literal, TypeAlias
 
-GraphFile: TypeAlias = Literal["scorer.onnx", "explainer.onnx", "encoder.onnx", "decoder.onnx"]
+GraphFile: TypeAlias = Literal["scorer.onnx", "explainer.onnx", "encoder.onnx", "decoder.onnx", "windows.onnx"]
 SCORER: Final = "scorer.onnx"
 EXPLAINER: Final = "explainer.onnx"
 ENCODER: Final = "encoder.onnx"
 DECODER: Final = "decoder.onnx"
+WINDOW_SCORER: Final = "windows.onnx"
 
 SCORES = ["score", "reconstruction_error"]
 HEATED_SCORES = [*SCORES, "heatmap"]

@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
+from latentd_runtime.calibration import Calibration
 from latentd_runtime.graph_names import GraphFile
 from latentd_runtime.inputs import Size
 from latentd_runtime.kinds.image.schema import ImageSchema
+from latentd_runtime.kinds.series.learned import Learned
+from latentd_runtime.kinds.series.schema import SeriesSchema
 from latentd_runtime.kinds.table.migration import from_format_1, repaired
 from latentd_runtime.kinds.table.schema import TableSchema
 
 FORMAT = 2
 
-Schema: TypeAlias = TableSchema | ImageSchema
-
-
-class Calibration(Struct):
-    """How high normal rows score: quantiles, and a tail fitted to the highest."""
-
-    false_alarm_rate: Annotated[float, Meta(gt=0, lt=1)]
-    rows: int
-    scores: Annotated[list[float], Meta(min_length=1)]  # ascending
-    shares: list[float]  # of normal rows that score at least so high
-    tail_scale: float
-    tail_shape: float
-    heat_scale: float = 1.0  # the raw heat that the hottest 2% of a normal image rarely pass
+Schema: TypeAlias = TableSchema | SeriesSchema | ImageSchema
 
 
 class Component(Struct):
@@ -75,6 +66,7 @@ class Manifest(Struct, kw_only=True):
     calibration: Calibration
     prior: list[Component] = []
     marginals: dict[str, Marginal] = {}
+    series: Learned | None = None
 
 
 def migrate(manifest: Manifest) -> None:

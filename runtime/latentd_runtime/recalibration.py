@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from latentd.errors import InvalidInput
-from latentd.rows import Array
+from latentd.rows import Array, Rows, take
 from latentd.values import listing
 from latentd_files.blocks import Block, ReadPlan
 from latentd_files.labels import Distinct
@@ -24,15 +24,22 @@ from latentd_runtime.manifest import Schema
 from latentd_runtime.model import Model
 
 _CHUNK_VALUES = 2**22
+_MOST_KEPT_ROWS = 1_000_000
 
 
-def normal_tensors(model: Model, sources: Sequence[Source]) -> Iterator[Array]:
-    """The sources' rows as the graphs take them. Where they have labels, only those that the model knows as normal."""
+def normal_tensors(model: Model, sources: Sequence[Source], kept: list[Rows] | None = None) -> Iterator[Array]:
+    """The sources' rows as the graphs take them. Where they have labels, only those that the model knows as normal.
+
+    The first million or so are also added to `kept`, as they were given.
+    """
     labels, found = model.manifest.labels, False
 
     def normal_part(block: Block, given: Distinct | None) -> Array:
         tensor = model.codec.read(block.rows).checked()
-        return tensor[given.among(labels.normal)] if given and labels.normal else tensor
+        normal = np.flatnonzero(given.among(labels.normal)) if given and labels.normal else None
+        if kept is not None and sum(map(len, kept)) < _MOST_KEPT_ROWS:
+            kept.append(block.rows if normal is None else take(block.rows, normal))
+        return tensor if normal is None else tensor[normal]
 
     blocks = all_blocks(sources, ReadPlan.by(model.info(), [labels.column]))
     for tensor in scan(normal_part, blocks, labels.column if labels.normal else None, labels_required=False):
@@ -59,8 +66,10 @@ def scores_of(model: Model, tensors: Iterable[Array]) -> tuple[Array, Array | No
     return raw_scores(model.manifest.schema, model.graphs.session(SCORER).run, tensors)
 
 
-def recalibrated(model: Model, tensors: Iterable[Array], false_alarm_rate: float | None = None) -> ModelFiles:
-    return calibrated_on(model, *scores_of(model, tensors), false_alarm_rate)
+def recalibrated(model: Model, sources: Sequence[Source], false_alarm_rate: float | None = None) -> ModelFiles:
+    kept: list[Rows] | None = [] if model.info().time_columns else None
+    files = calibrated_on(model, *scores_of(model, normal_tensors(model, sources, kept)), false_alarm_rate)
+    return replace(files, manifest=model.kind.calibrated_in_order(files.manifest, kept or []))
 
 
 def calibrated_on(

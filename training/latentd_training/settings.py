@@ -35,6 +35,8 @@ class Settings(msgspec.Struct, kw_only=True):
     numeric: list[str] = []
     missing: list[str] = []
     weight_column: str | None = None
+    time: str = "auto"  # or "none", or its columns
+    group: str | None = None
     decimal: Literal["point", "comma"] | None = None
     encoding: str | None = None
     header_row: Annotated[int, Meta(ge=0)] | None = None
@@ -118,7 +120,7 @@ def _checked(name: str, value: Any) -> Any:
     elif name in ("hidden", "image_size") and isinstance(value, str | int):
         value = re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*", str(value).strip())
         value = value * 2 if name == "image_size" and len(value) == 1 else value
-    elif name in ("label_column", "weight_column", "backbone", "sheet"):
+    elif name in ("label_column", "weight_column", "time", "group", "backbone", "sheet"):
         value = text_of(value)
     kind = next(field.type for field in msgspec.structs.fields(Settings) if field.name == name)
     try:

@@ -35,12 +35,12 @@ def calibrate(
     """Set the threshold anew, from normal rows that the model was not trained on."""
     from latentd_cli.summaries import describe_calibration
     from latentd_runtime.folder import check_destination, read_history, write_folder
-    from latentd_runtime.recalibration import normal_tensors, recalibrated
+    from latentd_runtime.recalibration import recalibrated
 
     check_destination(out, overwrite)
     rate = None if false_alarm_rate is None else check_rate(false_alarm_rate)
     loaded = latentd.load(model, device=device)
-    written = recalibrated(loaded, normal_tensors(loaded, sources(data, files)), rate)
+    written = recalibrated(loaded, sources(data, files), rate)
     write_folder(out, written, read_history(model), overwrite)
     print(
         f"Wrote {out}, version {written.version}.\nBefore: {describe_calibration(loaded.manifest)}\nNow:  "

@@ -33,6 +33,11 @@ def train(
         list[str] | None, Option(metavar="VALUE", help="A value that means missing. Repeatable.")
     ] = None,
     weight_column: Annotated[str | None, Option(metavar="COLUMN", help="How much each row counts.")] = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="auto|none|COLUMN", help="What puts rows in order, as a series. [default: auto]"),
+    ] = None,
+    group: Annotated[str | None, Option(metavar="COLUMN", help="The machine, host or customer of a row.")] = None,
     files: FileOptions = UNSTATED,
     on_bad_row: Annotated[
         Literal["fail", "skip", "mark"] | None,

@@ -14,6 +14,7 @@ from latentd_runtime.folder import ModelFiles
 from latentd_runtime.graph_names import SCORER, SCORES
 from latentd_runtime.graphs import Graphs
 from latentd_runtime.inputs import Codec, Tensorised
+from latentd_runtime.manifest import Manifest
 from latentd_runtime.stages import Stage, Work
 
 # Runs the scorer: takes the outputs' names and the inputs.
@@ -63,6 +64,10 @@ class Kind(ABC):
     def is_sequential(self, call: Call[Any]) -> bool:
         """Whether a row's result depends on the rows before it, so that the call can be neither merged nor cut."""
         return False
+
+    def calibrated_in_order(self, manifest: Manifest, parts: Sequence[Rows]) -> Manifest:
+        """Sets anew what a calibration on rows alone does not, from parts of normal data."""
+        return manifest
 
     def write_samples(self, tensor: Array) -> UserRows:
         return self.codec.write(tensor)

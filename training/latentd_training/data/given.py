@@ -66,7 +66,7 @@ def _reader_of(data: Any, labels: Any, settings: Settings, earlier: Schema | Non
         options=FileOptions(settings.decimal, settings.encoding, settings.header_row, settings.sheet, settings.format),
     )
     known = earlier.text_columns if earlier else []
-    as_text = [*known, *settings.categorical]
+    as_text = [*known, *settings.categorical, *filter(None, [settings.group])]
     beside = [name for name in (settings.label_column, *settings.ignore) if name]
     wanted = ReadPlan(None, beside, as_text, beside)
     return lambda: all_blocks(sources, wanted)

@@ -9,7 +9,7 @@ from latentd_training.kinds import images
 from latentd_training.kinds.base import Kind
 from latentd_training.kinds.photographs.kind import PhotographKind
 from latentd_training.kinds.pixels.kind import PixelKind
-from latentd_training.kinds.table.kind import TableKind
+from latentd_training.kinds.series.kind import read_table
 
 
 def read_as_its_kind(given: Given) -> Kind:
@@ -21,7 +21,9 @@ def read_as_its_kind(given: Given) -> Kind:
                 f"the earlier model was trained on {'a table' if has_images else 'images'}, and this is not that"
             )
     if not has_images:
-        return TableKind(given)
+        return read_table(given)
+    if given.settings.group or given.settings.time not in ("auto", "none"):
+        raise InvalidInput("--time and --group are for tables, and these are images")
     found = images.survey((block for block in given.blocks() if len(block.rows)), given.settings.skips_bad_rows)
     arch = images.choose_arch(found, given.settings, earlier.training["arch"] if earlier else None)
     return PhotographKind(given, found) if arch == "features" else PixelKind(given, found, arch)

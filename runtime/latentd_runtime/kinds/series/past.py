@@ -1,0 +1,187 @@
+"""What each series remembers between calls, as one record of a fixed size, and then its open incidents."""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import msgspec
+import numpy as np
+
+from latentd.errors import InvalidInput
+from latentd.rows import Array
+from latentd_runtime.kinds.series.incidents import MOST_OPEN, Opened
+from latentd_runtime.kinds.series.layout import TERMS
+from latentd_runtime.kinds.series.learned import Learned
+from latentd_runtime.kinds.series.schema import SeriesSchema
+from latentd_runtime.kinds.series.times import NEVER
+
+RANKED_ROWS = 1024
+PRESENT_ROWS = 32
+BLOCK_ROWS, BLOCKS = 128, 50
+
+# What the record is about, the model that wrote it, and that model's window.
+_HEADER = struct.Struct("<8s8sQ")
+_LAYOUT_VERSION = 1
+_MOST_ROWS, _MOST_VALUE = 2**53, 1e12
+_INCIDENTS = msgspec.msgpack.Decoder(list[Opened])
+_DAMAGED = "the state is damaged, or is not one that latentd wrote"
+
+
+def record_type(window: int, readings: int) -> np.dtype[np.void]:
+    return np.dtype(
+        [
+            ("header", f"V{_HEADER.size}"),
+            ("clock", "<i8", 3),  # see `order.follow`
+            ("seen", "<i8"),  # rows in all
+            ("known", "<i8"),  # rows since the last gap
+            ("learned", "<i8"),  # rows that the baseline rests on
+            ("ranked", "<i8"),  # rows that this model has scored
+            ("last_change", "<i8"),  # the last row at which the change terms were unheard of
+            ("runs", "<i8", readings),  # rows for which each reading has stayed the same
+            ("latest", "<f8", readings),
+            ("centre", "<f8", readings),
+            ("scale", "<f8", readings),
+            ("sums", "<f8", (5, readings)),  # see `baselines`
+            ("clocks", "<i4", window),
+            ("values", "<f4", (window, readings)),  # in the group's own scale, with gaps filled
+            ("carried", "<f4", readings),  # the last value that was not missing
+            ("surprises", "<f4", RANKED_ROWS),
+            ("present", "<f4", PRESENT_ROWS),  # the sum of those terms
+            ("highest", "<f4", (BLOCKS, len(TERMS))),  # in each block of rows; the last is not yet full
+        ]
+    )
+
+
+class Pasts:
+    """Reads, checks and writes the records of a call's groups."""
+
+    def __init__(self, schema: SeriesSchema, learned: Learned, graph: bytes) -> None:
+        self._learned, self._window = learned, schema.window
+        self._readings = len(learned.readings)
+        self.type = record_type(schema.window, self._readings)
+        # A retrained model takes a state over if it follows the same readings in the same kind of time.
+        columns = [schema.columns[reading.column] for reading in learned.readings]
+        names = [
+            (column.name, None if reading.category is None else getattr(column, "categories")[reading.category])  # noqa: B009
+            for column, reading in zip(columns, learned.readings, strict=True)
+        ]
+        self._subject = _digest(
+            msgspec.json.encode([_LAYOUT_VERSION, names, schema.time.has_dates, bool(schema.group)])
+        )
+        self._header = _HEADER.pack(self._subject, _digest(graph), schema.window)
+        self._blank = np.zeros(1, self.type)
+        self._blank["header"], self._blank["clock"], self._blank["latest"] = self._header, NEVER, np.nan
+        self._blank["centre"], self._blank["scale"] = learned.fleet.centres, learned.fleet.scales
+        self._blank["last_change"], self._blank["surprises"] = -RANKED_ROWS, -1
+        self._origins, self._moves = np.array(learned.fleet.centres), np.array([r.move for r in learned.readings])
+
+    def read(self, keys: Sequence[str], stored: Mapping[str, bytes]) -> tuple[Array, dict[int, list[Opened]]]:
+        size = self.type.itemsize
+        memory, incidents = bytearray(len(keys) * size), {}
+        for index, key in enumerate(keys):
+            past = stored.get(key)
+            if past is None:
+                past = self._fresh(key).tobytes()
+            elif not past.startswith(self._header):
+                past = self._taken_over(key, past)
+            if len(past) < size:
+                raise InvalidInput(_DAMAGED)
+            memory[index * size : (index + 1) * size] = memoryview(past)[:size]
+            if len(past) > size:
+                incidents[index] = _read_incidents(past[size:])
+        records = np.frombuffer(memory, self.type)
+        _check(records)
+        return records, incidents
+
+    def write(self, keys: Sequence[str], records: Array, incidents: Mapping[int, list[Opened]]) -> dict[str, bytes]:
+        memory, size = records.view(np.uint8).data, self.type.itemsize
+        return {
+            key: bytes(memory[index * size : (index + 1) * size])
+            + (msgspec.msgpack.encode(opened) if (opened := incidents.get(index)) else b"")
+            for index, key in enumerate(keys)
+        }
+
+    def _fresh(self, key: str) -> Array:
+        baseline = self._learned.baselines.get(key)
+        if baseline is None:
+            return self._blank
+        record, rows = self._blank.copy(), baseline.rows
+        record["learned"], record["centre"], record["scale"] = rows, baseline.centres, baseline.scales
+        if rows < self._learned.learning_rows:
+            mean, scale = record["centre"][0] - self._origins, record["scale"][0]
+            record["sums"] = rows * np.stack([mean * 0 + 1, mean, mean**2 + scale**2, scale * self._moves, mean * 0])
+        return record
+
+    def _taken_over(self, key: str, past: bytes) -> bytes:
+        """The rows and incidents stay. What the other model made of them says nothing about this one's scores."""
+        if len(past) < _HEADER.size:
+            raise InvalidInput(_DAMAGED)
+        subject, _, window = _HEADER.unpack_from(past)
+        if subject != self._subject:
+            raise InvalidInput("the state is from a model of other columns, so this one can't use it: start without it")
+        if window > RANKED_ROWS or len(past) < (old_type := record_type(window, self._readings)).itemsize or not window:
+            raise InvalidInput(_DAMAGED)
+        old, new, kept = np.frombuffer(past, old_type, 1), self._fresh(key).copy(), min(window, self._window)
+        _check(old)
+        for name in ("clock", "seen", "last_change", "runs", "latest"):
+            new[name] = old[name]
+        if not new["learned"] and old["learned"] >= self._learned.learning_rows:
+            new["learned"], new["centre"], new["scale"] = old["learned"], old["centre"], old["scale"]
+        if new["learned"]:
+            stretch, shift = old["scale"] / new["scale"], (old["centre"] - new["centre"]) / new["scale"]
+            new["values"][0, -kept:] = (old["values"][0, -kept:] * stretch + shift).clip(-1e6, 1e6)
+            new["carried"] = (old["carried"] * stretch + shift).clip(-1e6, 1e6)
+            new["clocks"][0, -kept:], new["known"] = old["clocks"][0, -kept:], np.minimum(old["known"], kept)
+        return new.tobytes() + past[old_type.itemsize :]
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:8]
+
+
+def _read_incidents(content: bytes) -> list[Opened]:
+    try:
+        incidents = _INCIDENTS.decode(content)
+    except (msgspec.DecodeError, ValueError):
+        raise InvalidInput(_DAMAGED) from None
+    if len(incidents) > MOST_OPEN:
+        raise InvalidInput(_DAMAGED)
+    return incidents
+
+
+def _check(records: Array) -> None:
+    """Fields of one type lie side by side, so a few look at them all."""
+    fields, memory = records.dtype.fields, records.view(np.uint8).reshape(len(records), records.dtype.itemsize)
+    assert fields is not None
+
+    def between(first: str, after: str | None, kind: str) -> Array:
+        return memory[:, fields[first][1] : fields[after][1] if after else None].view(kind)
+
+    counts, floats = between("seen", "latest", "<i8"), between("values", None, "<f4")
+    if len(records) and not (
+        floats.min() > -_MOST_VALUE
+        and floats.max() < _MOST_VALUE
+        and counts.min() >= -RANKED_ROWS
+        and counts.max() < _MOST_ROWS
+        and counts[:, :4].min() >= 0
+        and records["clock"].min() >= NEVER
+        and records["clock"].max() <= -NEVER // 2
+        and np.isfinite(between("centre", "clocks", "<f8")).all()
+        and records["scale"].min() > 0
+    ):
+        raise InvalidInput(_DAMAGED)
+
+
+@contextmanager
+def borrowed(records: Array, groups: Array) -> Iterator[Array]:
+    """Those groups' records, to change."""
+    if groups[-1] - groups[0] == len(groups) - 1:
+        yield records[groups[0] : groups[-1] + 1]
+        return
+    memory = records.view(np.uint8).reshape(len(records), -1)
+    copy = memory[groups]
+    yield copy.view(records.dtype)[:, 0]
+    memory[groups] = copy
