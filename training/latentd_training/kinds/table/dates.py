@@ -37,7 +37,7 @@ _DAYS = "|".join(
 _CLOCK = r"(?:[01]\d|2[0-4]):[0-5]\d|\d:[0-5]\d(?=:\d\d| ?[ap]m)"
 _MOMENT = re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:{_DAYS})(?:[ t_,:].*)?|(?:{_CLOCK})\b.*")
 # So are versions and ratios written, but those are a few that recur.
-_PERHAPS_A_MOMENT = re.compile(rf"(?:{_D}[-.]{_M}|{_M}-{_D})[-.]\d\d(?: .*)?|\d\d?:[0-5]\d.*|\d\d(\.[0-5]\d){2}")
+_PERHAPS_A_MOMENT = re.compile(rf"(?:{_D}[-.]{_M}|{_M}-{_D})[-.]\d\d(?: .*)?|\d\d?:[0-5]\d.*|\d\d(\.[0-5]\d){{2}}")
 _MANY = 12
 
 _RANGES = {
