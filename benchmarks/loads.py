@@ -29,7 +29,7 @@ SECONDS = 1.0
 ROUNDS = 5
 _WARM_UP = 0.3
 _LOOP = uvloop.new_event_loop()  # grpc.aio expects to meet just one
-_INFER = "/inference.GRPCInferenceService/ModelInfer"
+INFER = "/inference.GRPCInferenceService/ModelInfer"
 
 
 class Rate(NamedTuple):
@@ -39,12 +39,11 @@ class Rate(NamedTuple):
 
 class Load(NamedTuple):
     rows: Array
-    wanted: Array | None  # None for the server that answers nothing
+    wanted: Array
     in_flight: int
 
     def check(self, scores: Any) -> None:
-        if self.wanted is not None:
-            np.testing.assert_allclose(np.ravel(scores), np.ravel(self.wanted), rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(np.ravel(scores), np.ravel(self.wanted), rtol=1e-4, atol=1e-5)
 
 
 # Applies a load for so many seconds.
@@ -140,40 +139,49 @@ def _stock_request(rows: Array) -> bytes:
     return bytes(request.SerializeToString())
 
 
-def ask(address: str, rows: Array) -> Any:
+def infer(address: str, message: bytes, path: str = INFER) -> bytes:
     with grpc.insecure_channel(address) as channel:
-        response = service_pb2.ModelInferResponse.FromString(
-            channel.unary_unary(_INFER)(_stock_request(rows), timeout=30)
-        )
-    return tritonclient.grpc.InferResult(response).as_numpy("score")
+        return bytes(channel.unary_unary(path)(message, timeout=30))
 
 
-def h2load(address: str, load: Load) -> Run:
+def score_in(response: bytes) -> Any:
+    return tritonclient.grpc.InferResult(service_pb2.ModelInferResponse.FromString(response)).as_numpy("score")
+
+
+def ask(address: str, rows: Array) -> Any:
+    return score_in(infer(address, _stock_request(rows)))
+
+
+def h2load(address: str, load: Load, connections: int = 1) -> Run:
     load.check(ask(address, load.rows))
-    message = _stock_request(load.rows)
+    least = len(infer(address, _stock_request(load.rows)))
+    return stock_grpc(f"{address}{INFER}", _stock_request(load.rows), load.in_flight, least, connections)
 
+
+def stock_grpc(place: str, message: bytes, in_flight: int, least_bytes: int, connections: int = 1) -> Run:
+    options = ["-c", connections, "-m", in_flight // connections]
+    options += ["-H", "content-type: application/grpc", "-H", "te: trailers"]
+    return _posting(place, struct.pack(">BI", 0, len(message)) + message, options, least_bytes)
+
+
+def stock_http(place: str, body: bytes, in_flight: int, least_bytes: int) -> Run:
+    return _posting(place, body, ["--h1", "-c", in_flight, "-H", "content-type: application/json"], least_bytes)
+
+
+def _posting(place: str, data: bytes, options: list[Any], least_bytes: int) -> Run:
     def run(seconds: float) -> Rate:
-        options = [
-            "-D",
-            f"{int(seconds * 1000)}ms",
-            "-m",
-            str(load.in_flight),
-            "-d",
-            body.name,
-            "-H",
-            "content-type: application/grpc",
-            "-H",
-            "te: trailers",
-        ]
-        printed = subprocess.run(
-            ["h2load", *options, f"http://{address}{_INFER}"], capture_output=True, text=True, check=True
-        ).stdout
+        with NamedTemporaryFile() as log:
+            command = ["h2load", "-D", f"{int(seconds * 1000)}ms", "-d", body.name, "--log-file", log.name, *options]
+            printed = subprocess.run(
+                [*map(str, command), f"http://{place}"], capture_output=True, text=True, check=True
+            ).stdout
+            microseconds = [int(line.split()[2]) for line in log]
         done, received = (int(re.findall(pattern, printed)[0]) for pattern in (r"(\d+) succeeded", r"\((\d+)\) data"))
         # h2load counts a gRPC error as a success, but an error has no data.
-        assert load.wanted is None or received >= done * load.wanted.nbytes, printed
+        assert received >= done * least_bytes and "0 4xx, 0 5xx" in printed, printed
         time.sleep(0.1)  # for the calls that it left behind
-        return Rate(done / seconds)
+        return Rate(done / seconds, float(np.quantile(microseconds or [np.nan], 0.99)) / 1000)
 
     body = NamedTemporaryFile(buffering=0)  # noqa: SIM115 - it lasts as long as `run`
-    body.write(struct.pack(">BI", 0, len(message)) + message)
+    body.write(data)
     return run

@@ -34,16 +34,12 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def latentd_server(*options: str) -> Launcher:
+def latentd_server(*options: str, python: str = sys.executable) -> Launcher:
     def launch(scratch: Path, model: Path, port: int) -> tuple[list[Any], dict[str, str]]:
-        command = [sys.executable, "-m", "latentd_cli", "serve", f"{MODEL_NAME}={model}", "--device=cpu"]
+        command = [python, "-m", "latentd_cli", "serve", f"{MODEL_NAME}={model}", "--device=cpu"]
         return [*command, f"--grpc-port={port}", "--http-port=0", *options], {}
 
     return launch
-
-
-def empty_server(scratch: Path, model: Path, port: int) -> tuple[list[Any], dict[str, str]]:
-    return [sys.executable, PEERS / "empty_server.py", str(port)], {}
 
 
 def mlserver(batching: bool) -> Launcher:

@@ -21,6 +21,7 @@ import numpy as np
 import latentd
 import loads
 import servers
+import table_serving
 from chart import draw_chart
 from common import CACHE, DATA, idx, print_hardware, print_table
 from latentd.rows import Array
@@ -42,7 +43,6 @@ SERVERS: dict[str, tuple[servers.Launcher, list[str]]] = {
     "Triton": (servers.triton, ["h2load", "tritonclient, asyncio", "tritonclient, threads"]),
     "MLServer": (servers.mlserver(batching=False), ["h2load"]),
     "MLServer, batching": (servers.mlserver(batching=True), ["h2load"]),
-    "empty grpcio": (servers.empty_server, ["h2load"]),
 }
 
 
@@ -93,7 +93,7 @@ def measure(models: dict[Path, list[str]], images: Array, shapes: list[tuple[int
             for model, names in models.items():
                 wanted, runs[model, ALONE, ""] = alone(model / "scorer.onnx", ["score"], {"rows": rows})
                 for name in names:
-                    load = Load(rows, None if name == "empty grpcio" else wanted, shape[1])
+                    load = Load(rows, wanted, shape[1])
                     for client in SERVERS[name][1]:
                         runs[model, name, client] = CLIENTS[client](addresses[model, name], load)
             for (model, name, client), rate in loads.in_turns(runs).items():
@@ -129,6 +129,22 @@ def other_operations(model: Path, images: Array) -> dict[str, float]:
     return {name: rates[name, "latentd"].calls / rates[name, ALONE].calls for name in ("Encode", "Sample")}
 
 
+def print_scaling(model: Path, images: Array) -> None:
+    """On both cores, which the load shares."""
+    rows, ask = images[:1], partial(loads.ask, rows=images[:1])
+    load = Load(rows, alone(model / "scorer.onnx", ["score"], {"rows": rows})[0], 256)
+    os.sched_setaffinity(0, {0, 1})
+    with ExitStack() as stack:
+        runs = {}
+        for workers in (1, 2):
+            launch = servers.latentd_server(f"--workers={workers}")
+            server = stack.enter_context(servers.running(launch, model, ask, cores=(0, 1)))
+            runs[workers] = loads.h2load(server.address, load, connections=8)
+        rates = loads.in_turns(runs)
+    title = "256 stock unary calls on 8 connections, with the server and the load on both cores"
+    print_table(title, ["workers", "calls a second"], ([workers, rate.calls] for workers, rate in rates.items()))
+
+
 def print_rates(title: str, rates: dict[Any, Rate], shapes: list[tuple[int, int]]) -> None:
     pairs = dict.fromkeys(key[:2] for key in rates)
     header = ["server", "client", *(f"{rows:,} x {in_flight}" for rows, in_flight in shapes)]
@@ -147,6 +163,7 @@ def print_ratios(rates: dict[Any, Rate], int8_gain: float, starts: dict[str, Any
     ours = {shape: best("latentd", shape, "AsyncClient") for shape in SHAPES}
     floor = max(best(ALONE, shape) * shape[0] for shape in SHAPES)  # rows a second, at its best batch size
     p99 = min(rates["Triton", client, many].p99 for client in SERVERS["Triton"][1][1:])
+    stock_p99 = {name: rates[name, "h2load", many].p99 for name in ("latentd", "Triton")}
     ratios = [
         ("64 callers, AsyncClient", "Triton's best", ours[many] / best("Triton", many)),
         ("64 callers, AsyncClient", "MLServer's best", ours[many] / best("MLServer", many)),
@@ -162,16 +179,27 @@ def print_ratios(rates: dict[Any, Rate], int8_gain: float, starts: dict[str, Any
             best("latentd", many, "Client") / best("Triton", many, "tritonclient, threads"),
         ),
         ("64 stock unary calls", "MLServer's best", best("latentd", many, "h2load") / best("MLServer", many)),
-        ("64 stock unary calls", "empty grpcio", best("latentd", many, "h2load") / best("empty", many)),
         ("64 stock unary calls", "Triton", best("latentd", many, "h2load") / best("Triton", many, "h2load")),
+        (
+            f"their p99, {stock_p99['latentd']:.1f} ms",
+            f"Triton's, {stock_p99['Triton']:.1f} ms",
+            stock_p99["latentd"] / stock_p99["Triton"],
+        ),
+        ("one stock caller", "Triton", best("latentd", one, "h2load") / best("Triton", one, "h2load")),
         (
             "one caller, Client",
             "Triton, tritonclient",
             best("latentd", one, "Client") / best("Triton", one, "tritonclient"),
         ),
-        ("64-row calls", "Triton's best", ours[medium] / best("Triton", medium)),
-        ("1,024-row calls", "Triton's best", ours[large] / best("Triton", large)),
-        ("1,024-row calls", ALONE, ours[large] / best(ALONE, large)),
+        *(
+            (f"{shape[0]:,}-row calls, {client}", against, best("latentd", shape, client) / best(peer, shape))
+            for shape, peer, against in (
+                (medium, "Triton", "Triton's best"),
+                (large, "Triton", "Triton's best"),
+                (large, ALONE, ALONE),
+            )
+            for client in ("AsyncClient", "h2load")
+        ),
         ("1,024-row calls, int8", "our fp32", int8_gain),
         *((f"{name}, 1,024 rows", ALONE, share) for name, share in others.items()),
         (
@@ -191,6 +219,7 @@ def print_ratios(rates: dict[Any, Rate], int8_gain: float, starts: dict[str, Any
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SERVERS, help="just these servers, in fp32, without ratios")
+    parser.add_argument("--before", metavar="PYTHON", help="an earlier latentd's interpreter, to serve the table too")
     options = parser.parse_args()
     print_hardware()
     (fp32, int8), images = benchmark_models(), idx(DATA / "mnist", "t10k")[0]
@@ -200,7 +229,7 @@ def main() -> None:
     if not options.only:
         many = {key[:2]: rate.calls for key, rate in rates.items() if key[2] == SHAPES[1]}
         draw_chart(
-            {", ".join(pair): calls for pair, calls in many.items() if pair[1] and "empty" not in pair[0]},
+            {", ".join(pair): calls for pair, calls in many.items() if pair[1]},
             CACHE / "serving.png",
         )
         both = measure({fp32: ["latentd"], int8: ["latentd", "Triton", "MLServer"]}, images, SHAPES[3:])
@@ -208,6 +237,8 @@ def main() -> None:
         ours = "latentd", "AsyncClient", SHAPES[3]
         gain = both[int8][ours].calls / both[fp32][ours].calls
         print_ratios(rates, gain, measure_starts(fp32, images), other_operations(fp32, images))
+        table_serving.measure(options.before)
+        print_scaling(fp32, images)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,11 @@ import asyncio
 import errno
 import logging
 import os
+import select
 import socket
+import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -186,3 +189,30 @@ class Port:
 def _most_connections() -> int:
     """For one port. Further ones wait to be accepted, and leave descriptors for the other ports and the models."""
     return os.sysconf("SC_OPEN_MAX") // 3 if hasattr(os, "sysconf") else 0
+
+
+def clients_that_hung_up() -> set[object]:
+    """Their addresses, on Linux. h2corn doesn't look at an HTTP/1 connection while its request is being answered."""
+    found: set[object] = set()
+    if sys.platform == "linux":
+        watch = select.poll()
+        for entry in Path("/proc/self/fd").iterdir():
+            watch.register(int(entry.name), select.POLLRDHUP)
+        for descriptor, events in watch.poll(0):
+            if events & select.POLLRDHUP:
+                with suppress(OSError), socket.fromfd(descriptor, socket.AF_INET6, socket.SOCK_STREAM) as copy:
+                    found.add(copy.getpeername()[:2])
+    return found
+
+
+def defer_network_thread() -> None:
+    """Have h2corn's thread wait for a free core when it wakes, on Linux.
+
+    Each answer wakes it. Where it shares a core with the event loop, it would push that aside twice for each call, and
+    write the answers of a batch one by one, which costs two fifths of the rate.
+    """
+    if sys.platform == "linux":
+        for thread in Path("/proc/self/task").iterdir():
+            with suppress(OSError):  # a sandbox may not allow it
+                if (thread / "comm").read_text().startswith("tokio"):
+                    os.sched_setscheduler(int(thread.name), os.SCHED_BATCH, os.sched_param(0))

@@ -16,7 +16,7 @@ from latentd_service.engine.handler import Handler
 from latentd_service.engine.metrics import Metrics
 from latentd_service.engine.registry import Registry
 from latentd_service.engine.tracing import configured_tracer
-from latentd_service.listening import Port, Protocol, bind
+from latentd_service.listening import Port, Protocol, bind, clients_that_hung_up, defer_network_thread
 from latentd_service.security import Tls, Tokens
 from latentd_service.settings import MOST_RECEIVED_BYTES, SHUTDOWN_GRACE, ServerOptions
 from latentd_service.transports.application import Application
@@ -65,6 +65,8 @@ class Worker:
         for port in self.ports.values():
             await port.open(None if port.protocol == "admin" else self._tls)
 
+        defer_network_thread()
+
     async def age_connections(self) -> None:
         await self.ports["grpc"].renew()
 
@@ -75,6 +77,7 @@ class Worker:
 
     async def pulse(self, live: bool) -> Pulse:
         self.handler.live &= live
+        self.application.exchanges.drop_callers(clients_that_hung_up)
         (wall, cpu), self._clocks = self._clocks, (time.monotonic(), time.thread_time())
         return Pulse((self._clocks[1] - cpu) / (self._clocks[0] - wall), self.handler.live)
 

@@ -19,6 +19,11 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from support import ROOT, absent, correlated, http, program, pumps
 
 
+@pytest.fixture
+def server(any_server):
+    return any_server
+
+
 @pytest.fixture(params=["gRPC", "HTTP", "HTTP with JSON"])
 def infer(request, server):
     module, address = (

@@ -40,10 +40,16 @@ def test_a_hundred_swaps_under_load_fail_no_call_and_mix_no_versions(versions, t
             seen.add(result.model_version)
         return seen
 
-    with Server(tmp_path, QUICKLY) as server, server.client("live") as client, ThreadPoolExecutor(3) as threads:
+    with (
+        Server(tmp_path, QUICKLY, "--workers=1") as server,
+        server.client("live") as client,
+        ThreadPoolExecutor(3) as threads,
+    ):
         callers = [threads.submit(call_until_stopped, client, count) for count in (1, 50, len(rows))]
         try:
             for swap in range(1, 101):
+                if swap == 30:
+                    early = server.metric("process_resident_memory_bytes")
                 folder, model = versions[swap % 2]
                 point(tmp_path / "..data", folder)
                 eventually(lambda model=model: client.info().model_version == model.version)
@@ -51,6 +57,7 @@ def test_a_hundred_swaps_under_load_fail_no_call_and_mix_no_versions(versions, t
             stop.set()
         assert [caller.result() for caller in callers] == [set(wanted)] * 3
         assert [model.name for model in client.models()] == ["live"]
+        eventually(lambda: server.metric("process_resident_memory_bytes") < early + 15e6)
 
 
 def test_a_large_call_uses_one_version_while_replicas_differ(versions):

@@ -1,3 +1,4 @@
+import socket
 import ssl
 
 import grpc
@@ -118,3 +119,31 @@ def test_mutual_tls_with_certificates_that_rotate(models, tmp_path):
         assert refused(**stale) and http(url, context=context)[0] == 0
         env = {f"LATENTD_{name.upper()}": str(tmp_path / name) for name in new.options}
         assert "array" in run("inspect", f"grpcs://{server.address}/array", env=env).stdout
+
+
+@pytest.mark.parametrize("port", ["http_port", "grpc_port"])
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_a_client_of_a_replaced_authority_cant_resume_its_session(models, tmp_path, port, version):
+    old = Authority()
+    old.install(tmp_path)
+    context = old.context()
+    context.maximum_version = version
+    context.set_alpn_protocols(["h2"])
+    files = [f"--tls-cert={tmp_path}/cert", f"--tls-key={tmp_path}/key", f"--client-ca={tmp_path}/ca"]
+
+    def greet(session=None):
+        """The connection's session, and whether it was resumed, once the server has spoken HTTP/2."""
+        plain = socket.create_connection(("127.0.0.1", server.ports[port]), 20)
+        with context.wrap_socket(plain, server_hostname="127.0.0.1", session=session) as secure:
+            secure.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0")
+            if not secure.recv(100):
+                raise ConnectionError
+            return secure.session, secure.session_reused
+
+    with Server(models / "array", *files, "--reload-interval=0.05") as server:
+        session, resumed = greet(greet()[0])
+        assert resumed
+        (tmp_path / "ca").write_bytes(Authority().options["ca"])
+        eventually(lambda: server.log.count("loaded the TLS") == 2)
+        with pytest.raises(OSError):
+            greet(session)

@@ -88,6 +88,22 @@ class Batcher:
             self._loop.call_soon(self._run_next)
         return ticket.future
 
+    def run_if_brief(self, stage: Stage, timing: StageTiming, inputs: Sequence[Array]) -> Sequence[Array] | None:
+        """The outputs at once, if the model is free and the event loop can spare the time."""
+        rows = len(inputs[0])
+        if self._busy or timing.seconds(rows) >= _INLINE_SECONDS:
+            return None
+        self._metrics.queue_wait.observe(0)
+        self._count(stage, inputs, rows)
+        if isinstance(outcome := attempt(stage, inputs), Exception):
+            raise outcome
+        return outcome
+
+    def _count(self, stage: Stage, inputs: Sequence[Array], rows: int) -> None:
+        self._metrics.batch_rows.observe(rows)
+        if stage.p_values and rows:
+            self._metrics.count_gaps(stage, inputs[0])
+
     def _run_next(self) -> None:
         if not self._lanes:
             self._busy = False
@@ -101,9 +117,7 @@ class Batcher:
             return
         parts = [inputs for _, inputs in batch]
         inputs = parts[0] if len(parts) == 1 else [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
-        self._metrics.batch_rows.observe(rows)
-        if lane.stage.p_values and rows:
-            self._metrics.count_gaps(lane.stage, inputs[0])
+        self._count(lane.stage, inputs, rows)
         expected = lane.timing.seconds(rows)
         if expected < _INLINE_SECONDS:
             self._finish(batch, attempt(lane.stage, inputs))

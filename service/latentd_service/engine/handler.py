@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from latentd.calls import Call
-from latentd.errors import DeadlineExceeded, Error, Overloaded, Unavailable
+from latentd.errors import DeadlineExceeded, Error, Overloaded, RowsNotIndependent, Unavailable
 from latentd.operations import GET_MODEL
 from latentd.results import ModelList, Result, Scores
 from latentd.wire.status import code_of
@@ -38,8 +38,14 @@ class Envelope:
     version: str = ""
     size: int = 0  # in bytes
     deadline: float = math.inf  # on the monotonic clock
-    calls: int = 1  # that the client merged
+    calls: int = 1  # that were merged into this one
     trace: bytes | None = None  # a W3C traceparent
+    lone: bool = False  # no other call is under way, so it need not wait for company
+    gathered: bool = False  # the transport has merged all that it could, and tries the calls apart if this fails
+
+    @property
+    def merged_here(self) -> bool:
+        return self.gathered and self.calls > 1
 
 
 class Handler:
@@ -48,6 +54,7 @@ class Handler:
         self._unnamed = registry.metrics.by_model[""]
         self._tracer = tracer
         self._converting_bytes = 0
+        self.traces = tracer is not None
         self.draining = False
         self.live = True  # until the GPU fails
 
@@ -85,12 +92,15 @@ class Handler:
             )
             if call.operation is GET_MODEL:
                 return write(model, model.info())
-            if envelope.calls > 1 and not call.regrouped:  # merged by a client that gives no sign of it
+            if envelope.merged_here:
+                if model.merge_key(call) is None or call.count % envelope.calls:
+                    raise RowsNotIndependent("these calls must be answered one by one")
+            elif envelope.calls > 1 and not call.regrouped:  # merged by a client that gives no sign of it
                 call.options = call.options._replace(alone=True)
             if deadline <= started:
                 raise DeadlineExceeded("the call had run out of time when it arrived")
             room = served.admit(model, call, envelope.size, deadline - started)
-            result = await served.answer(warmed, call, room.effort, deadline)
+            result = await served.answer(warmed, call, room.effort, deadline, envelope.lone, envelope.gathered)
             answer = write(model, result) if room.effort <= 1 else await served.off_loop(write, model, result)
             served.metrics.rows[call.operation.name] += call.count
             if type(result) is Scores:
@@ -132,6 +142,10 @@ class Handler:
 
     def _count(self, envelope: Envelope, metrics: ModelMetrics, code: str, started: float) -> None:
         seconds = time.monotonic() - started
+        if envelope.merged_here and code != "OK":
+            if code != "CANCELLED":
+                return
+            envelope.calls = 1  # the others go on
         metrics.calls[envelope.method, code] += envelope.calls
         if code == "OK":
             metrics.latency[envelope.method].observe(seconds, envelope.calls)

@@ -13,13 +13,13 @@ import numpy as np
 from latentd.calls import Call
 from latentd.errors import InvalidInput, Overloaded
 from latentd.results import Result
-from latentd.rows import Table
+from latentd.rows import Table, concatenate
 from latentd_runtime.model import Model
 from latentd_runtime.stages import Work
 from latentd_service.engine.batcher import Batcher
-from latentd_service.engine.merging import Merger
 from latentd_service.engine.metrics import ModelMetrics
 from latentd_service.engine.warming import Warmed
+from latentd_service.merging import Merger
 from latentd_service.settings import MOST_ANSWER_VALUES, MOST_CALL_ROWS, MOST_CALL_VALUES, MOST_PENDING_BYTES
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Served:
     def __init__(self, warmed: Warmed, metrics: ModelMetrics, max_queued_rows: int | None) -> None:
         self.metrics = metrics
         self._batcher = Batcher(metrics)
-        self._merger = Merger(self._run)
+        self._merger = Merger(self._run_merged)
         # Its own, like its batcher. The threads start when they are needed.
         self._converters = ThreadPoolExecutor(warmed.model.graphs.threads + 1, "latentd-convert")
         self._max_queued_rows = max_queued_rows
@@ -95,22 +95,35 @@ class Served:
         self._held_rows -= room.weight
         self._held_bytes -= room.size
 
-    def answer(self, warmed: Warmed, call: Call[Any], effort: float, deadline: float) -> Awaitable[Result]:
-        if effort > 1:
-            return self._run(warmed, call, deadline, light=False)
-        if call.count >= self._timing.least_batch or (key := warmed.model.merge_key(call)) is None:
-            return self._run(warmed, call, deadline)
-        return self._merger.answer(warmed, key, call, effort, deadline)
+    def answer(
+        self, warmed: Warmed, call: Call[Any], effort: float, deadline: float, lone: bool, gathered: bool
+    ) -> Awaitable[Result]:
+        is_small = effort <= 1 and call.count < self._timing.least_batch
+        if is_small and not (lone or gathered) and (key := warmed.model.merge_key(call)) is not None:
+            return self._merger.answer((warmed, key), (warmed, call), effort, deadline)
+        return self._run(warmed, call, deadline, effort <= 1, lone)
 
     def off_loop(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._converters, function, *arguments)
 
-    async def _run(self, warmed: Warmed, call: Call[Any], deadline: float, light: bool = True) -> Result:
+    async def _run_merged(self, members: list[tuple[Warmed, Call[Any]]], deadline: float) -> list[Result]:
+        warmed, first = members[0]
+        if len(members) == 1:
+            return [await self._run(warmed, first, deadline)]
+        rows, start = concatenate([call.rows for _, call in members]), 0
+        merged: Call[Any] = Call(first.operation, rows, len(rows), first.options, first.labels)
+        result: Any = await self._run(warmed, merged, deadline)
+        return [result[start : (start := start + call.count)] for _, call in members]
+
+    async def _run(
+        self, warmed: Warmed, call: Call[Any], deadline: float, light: bool = True, lone: bool = False
+    ) -> Result:
         prepare = warmed.model.prepare
         step: Work | Result = prepare(call) if light else await self.off_loop(prepare, call)
         while isinstance(step, Work):
             timing = warmed.timings.get(step.stage.name) or await self.off_loop(warmed.time, step)
-            outputs = await self._batcher.submit(step.stage, timing, step.inputs, deadline)
+            outputs = self._batcher.run_if_brief(step.stage, timing, step.inputs) if lone else None
+            outputs = outputs or await self._batcher.submit(step.stage, timing, step.inputs, deadline)
             step = step.finish(outputs) if light else await self.off_loop(step.finish, outputs)
         return step
 

@@ -18,7 +18,11 @@ class Application:
         self.grpc = GrpcRouter(handler, self._authenticate)
         self.http = HttpRouter(handler, self._authenticate, metrics)
 
-    async def serve(self, scope: Scope, receive: Receive, send: Send, admin_only: bool = False) -> None:
+    def serve(self, scope: Scope, receive: Receive, send: Send, admin_only: bool = False) -> Awaitable[None]:
+        self.exchanges.arrived += 1  # a server calls this for all that have arrived before any of them runs
+        return self._serve(scope, receive, send, admin_only)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, admin_only: bool) -> None:
         if scope["type"] != "http":
             return
         exchange = self.exchanges.begin(scope, receive, send)

@@ -27,12 +27,16 @@ class Duplex:
         self._unsent: list[bytes] = []
         self._unsent_bytes = self._started = 0
         self._progress = asyncio.Event()
-        self._answered = asyncio.Event()
+        self._writer: list[asyncio.Task[Any]] = []  # the task that is writing, if any
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether a call that started now would be the server's only one."""
+        return not self._running and len(self.stream.exchange.all.open) == 1
 
     async def serve(self, take: Callable[[Duplex, bytes], Awaitable[None]]) -> None:
         """`take` starts the calls of one message. Those that were started are answered before any error is raised."""
         await self.stream.begin((b"latentd-stream", b"1"))  # tells a client that it may begin
-        writer = asyncio.create_task(self._write())
         try:
             failure = await self._read(take)
             while self._running or self._unsent_bytes:
@@ -40,7 +44,7 @@ class Duplex:
             if failure:
                 raise failure
         finally:
-            for task in (writer, *self._running.values()):
+            for task in (*self._running.values(), *self._writer):
                 task.cancel()
 
     async def start(self, key: Hashable, answer: Callable[[], Coroutine[Any, Any, bytes]]) -> None:
@@ -79,25 +83,32 @@ class Duplex:
         await self._progress.wait()
 
     async def _answer(self, key: Hashable, answer: Callable[[], Coroutine[Any, Any, bytes]]) -> None:
+        task: Any = asyncio.current_task()
         try:
             data = await answer()
             self._unsent.append(data)
             self._unsent_bytes += len(data)
-            self._answered.set()
+            del data
         finally:
-            if self._running.get(key) is asyncio.current_task():
+            if self._running.get(key) is task:
                 del self._running[key]
             self._progress.set()
+        if not self._writer:
+            self._writer.append(task)
+            try:
+                await self._write()
+            finally:
+                self._writer.clear()
 
     async def _write(self) -> None:
-        while await self._answered.wait():
-            self._answered.clear()
+        if self._running:
+            await asyncio.sleep(0)  # for the answers of the same batch
+        while self._unsent:
             answers, self._unsent = self._unsent, []
             size = sum(map(len, answers))
             if self._joins_answers and size <= _JOINED_BYTES:
                 answers = [b"".join(answers)]
             with suppress(OSError):  # the client has gone, and the reader learns of that too
                 await self.stream.write(*answers)
-            del answers
             self._unsent_bytes -= size
             self._progress.set()

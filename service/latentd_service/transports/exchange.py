@@ -20,6 +20,7 @@ Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 
 SMALL_BYTES = 2**16  # a request up to this size is never refused for the sake of larger ones
+MERGED_BYTES = 2**17  # of the requests that are read as one
 _SWEEP_SECONDS = 0.05
 
 
@@ -32,44 +33,57 @@ def too_large() -> Overloaded:
 
 
 class Exchange:
+    deadline = math.inf  # on the monotonic clock
+    interruption: Exception | None = None
+    received = False  # to its end
+    handled = False  # and so counted
+    held = 0  # bytes
+    _sender_due = math.inf
+    _watcher: asyncio.Task[None] | None = None
+
     def __init__(self, scope: Scope, receive: Receive, send: Send, all_open: Exchanges) -> None:
-        self.scope, self.send = scope, send
+        self.scope, self.receive, self.send, self.all = scope, receive, send, all_open
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.deadline = math.inf  # on the monotonic clock
-        self.interruption: Exception | None = None
-        self.received = False  # to its end
-        self.handled = False  # and so counted
-        self.held = 0  # bytes
-        self.all, self._receive = all_open, receive
+        self.lone = all_open.arrived == 1 and not all_open.open  # so it need not wait for company
         self._task: Any = asyncio.current_task()
-        self._sender_due = math.inf
-        self._watcher: asyncio.Task[None] | None = None
 
     def header(self, name: bytes) -> str | None:
         value = self.headers.get(name)
         return None if value is None else value.decode("latin-1")
 
-    def envelope(self, method: str, model: str = "", version: str = "", size: int = 0) -> Envelope:
-        """For the one call that this exchange carries."""
-        self.handled = True
-        return Envelope(method, model, version, size, self.deadline, 1, self.headers.get(b"traceparent"))
+    @property
+    def is_slow(self) -> bool:
+        return self._watcher is not None
 
-    async def body(self, most: int = MAX_MESSAGE_BYTES) -> bytes:
-        self.expect()
-        chunks, size = [], 0
-        while not self.received:
-            if chunk := await self.chunk():
-                chunks.append(chunk)
-                size += len(chunk)
-                if size > SMALL_BYTES:
-                    if size > most:
-                        raise too_large()
-                    self.hold(size)
-        self._sender_due = math.inf
-        return b"".join(chunks)
+    def may_merge(self, size: int) -> bool:
+        """Whether its call of so many bytes should look for others to be read with. A span needs a call of its own."""
+        is_traced = self.all.handler.traces and b"traceparent" in self.headers
+        return size <= MERGED_BYTES // 8 and not self.lone and not is_traced
+
+    def envelope(self, method: str, model: str = "", version: str = "", size: int = 0) -> Envelope:
+        """For the call that this exchange carries."""
+        self.handled = True
+        return Envelope(method, model, version, size, self.deadline, 1, self.headers.get(b"traceparent"), self.lone)
+
+    async def body(self, first: Any, most: int = MAX_MESSAGE_BYTES) -> bytes:
+        """`first` is the first event, which the caller has awaited after `expect`. Mostly it is the only one."""
+        chunks = [self._content(first)]
+        size = len(chunks[0])
+        while True:
+            if size > SMALL_BYTES:
+                if size > most:
+                    raise too_large()
+                self.hold(size)
+            if self.received:
+                self._sender_due = math.inf
+                return b"".join(chunks)
+            chunks.append(self._content(await self.receive()))
+            size += len(chunks[-1])
 
     async def chunk(self) -> bytes:
-        event = await self._receive()
+        return self._content(await self.receive())
+
+    def _content(self, event: Any) -> bytes:
         if event["type"] != "http.request":
             raise Departed
         data: bytes = event.get("body", b"")
@@ -141,7 +155,7 @@ class Exchange:
         self.all.held -= self.held
 
     def look(self, now: float) -> None:
-        if now > self._sender_due:
+        if now > self._sender_due and not self.received:
             self.interrupt(DeadlineExceeded("the request stopped arriving, or came too slowly"))
         elif now > self.deadline:
             self.interrupt(DeadlineExceeded("the call ran out of time"))
@@ -149,8 +163,9 @@ class Exchange:
             self._watcher = asyncio.create_task(self._watch())
 
     async def _watch(self) -> None:
-        if (await self._receive())["type"] == "http.disconnect":
-            self.interrupt(Departed())
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
+        self.interrupt(Departed())
 
 
 class Exchanges:
@@ -160,7 +175,9 @@ class Exchanges:
         self.handler = handler
         self.patience = patience
         self.room = MOST_RECEIVED_BYTES
+        self.headers_can_end = True  # whether the server sends an answer without a body as one HTTP/2 frame
         self.held = 0
+        self.arrived = 0  # since one last began
         self.open: set[Exchange] = set()
         self.decoder = ThreadPoolExecutor(1, "latentd-decode")
         self.inflating = asyncio.Lock()
@@ -169,6 +186,7 @@ class Exchanges:
     def begin(self, scope: Scope, receive: Receive, send: Send) -> Exchange:
         exchange = Exchange(scope, receive, send, self)
         self.open.add(exchange)
+        self.arrived = 0
         if not self._sweeping:
             self._sweeping = True
             asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
@@ -177,6 +195,14 @@ class Exchanges:
     def abandon(self) -> None:
         for exchange in self.open:
             exchange.interrupt(Unavailable("the server is shutting down"))
+
+    def drop_callers(self, find_gone: Callable[[], set[object]]) -> None:
+        """For a server that doesn't tell of HTTP/1 callers that have left. `find_gone` gives their addresses."""
+        waiting = [exchange for exchange in self.open if exchange.is_slow and exchange.scope["http_version"] != "2"]
+        gone = find_gone() if waiting else ()
+        for exchange in waiting:
+            if tuple(exchange.scope["client"]) in gone:
+                exchange.interrupt(Unavailable("the caller closed its connection"))
 
     def _sweep(self) -> None:
         now = time.monotonic()

@@ -53,9 +53,17 @@ def _seconds(timeout: bytes) -> float:
     return int(timeout[:-1]) * _UNITS[timeout[-1:]]
 
 
-async def only_message(exchange: Exchange, kind: Any) -> tuple[Any, int]:
+def whole_message(event: Any) -> memoryview | None:
+    """If this first event of a call holds a small message, whole and uncompressed, as nearly all do."""
+    body = event.get("body", b"")
+    if _PREFIX.size <= len(body) <= SMALL_BYTES and _PREFIX.unpack_from(body) == (0, len(body) - _PREFIX.size):
+        return memoryview(body)[_PREFIX.size :]
+    return None
+
+
+async def only_message(exchange: Exchange, first: Any, kind: Any) -> tuple[Any, int]:
     """The message of a unary call, and its size."""
-    body = await exchange.body(MAX_MESSAGE_BYTES + _PREFIX.size)
+    body = await exchange.body(first, MAX_MESSAGE_BYTES + _PREFIX.size)
     compressed, size = _PREFIX.unpack_from(body) if len(body) >= _PREFIX.size else (0, 0)
     if size != len(body) - _PREFIX.size:
         raise InvalidInput("the call must carry one whole message")
@@ -78,9 +86,13 @@ async def reply(exchange: Exchange, message: bytes) -> None:
 
 
 async def refuse(exchange: Exchange, error: Error) -> None:
-    """With the status among the headers, because clients retry no call whose answer has begun."""
-    await exchange.send({"type": "http.response.start", "status": 200, "headers": _HEADERS + _status(error)})
-    await exchange.send(_NO_MORE)
+    """With the status among the headers where possible, because clients retry no call whose answer has begun."""
+    if exchange.all.headers_can_end:
+        await exchange.send({"type": "http.response.start", "status": 200, "headers": _HEADERS + _status(error)})
+        await exchange.send(_NO_MORE)
+    else:
+        for event in ({**_START, "headers": _HEADERS}, _NO_MORE, {**_OK, "headers": _status(error)}):
+            await exchange.send(event)
 
 
 def _status(error: Error) -> list[tuple[bytes, bytes]]:
@@ -131,7 +143,8 @@ class Stream:
             raise InvalidInput("the stream ended within a message")
 
     async def only_message(self, kind: Any) -> Any:
-        return (await only_message(self.exchange, kind))[0]
+        self.exchange.expect()
+        return (await only_message(self.exchange, await self.exchange.receive(), kind))[0]
 
     async def parsed(self, kind: Any, data: bytes) -> Any:
         return (

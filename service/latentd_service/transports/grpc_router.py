@@ -10,6 +10,7 @@ from latentd.errors import Error, Overloaded, Unavailable, Unsupported
 from latentd_service.engine.handler import Handler
 from latentd_service.settings import MOST_STREAMS
 from latentd_service.transports import grpc_calls
+from latentd_service.transports.decoding import parse
 from latentd_service.transports.exchange import SMALL_BYTES, Exchange
 from latentd_service.transports.grpc_calls import Stream, Streaming, Unary
 from latentd_service.transports.health import Health, reflection_services
@@ -45,8 +46,15 @@ class GrpcRouter:
         try:
             if not method.is_open:
                 self._authenticate(exchange)
-            grpc_calls.read_deadline(exchange)
-            message, size = await grpc_calls.only_message(exchange, method.kind)
+            if b"grpc-timeout" in exchange.headers:
+                grpc_calls.read_deadline(exchange)
+            exchange.expect()
+            first = await exchange.receive()
+            if (data := grpc_calls.whole_message(first)) is not None:
+                message, size, exchange.received = parse(method.kind, data), len(data), True
+            else:
+                message, size = await grpc_calls.only_message(exchange, first, method.kind)
+            del first
             answer = await method.answer(message, size, exchange)
             del message
             if len(answer) > SMALL_BYTES:

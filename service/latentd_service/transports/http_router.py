@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -16,11 +16,12 @@ from latentd import errors, operations
 from latentd.wire import MAX_MESSAGE_BYTES
 from latentd_runtime.model import Model
 from latentd_service.engine.handler import LIGHT_BYTES, Handler
+from latentd_service.merging import Merger
 from latentd_service.settings import MOST_CALL_ROWS
 from latentd_service.transports import open_inference as protocol
 from latentd_service.transports.decoding import inflated
-from latentd_service.transports.exchange import SMALL_BYTES, Exchange, too_large
-from latentd_service.transports.http_inference import JSON_LENGTH, Inference
+from latentd_service.transports.exchange import MERGED_BYTES, SMALL_BYTES, Exchange, too_large
+from latentd_service.transports.http_inference import JSON_LENGTH, Inference, read, write
 
 _STATUSES: dict[type[errors.Error], int] = {
     errors.InvalidInput: 400,
@@ -37,6 +38,9 @@ _JSON: Headers = ((b"content-type", b"application/json"),)
 _ADVICE: dict[int, Headers] = {401: ((b"www-authenticate", b"Bearer"),), 429: ((b"retry-after", b"1"),)}
 _JSON_LENGTH = JSON_LENGTH.lower().encode()
 _JSON_COST = 16  # a byte of JSON, in bytes of a tensor
+
+
+_Call = tuple[Inference, str, str, int, Exchange]  # with the model's name and version, and the cost of reading it
 
 
 class Answer(NamedTuple):
@@ -75,6 +79,7 @@ class HttpRouter:
         self._handler = handler
         self._authenticate = authenticate
         self._metrics_page = metrics
+        self._merger = Merger(self._answer_all)
         self.shedding_until = 0.0  # on the monotonic clock; until then, answers close their connections
         self.admin_routes = {
             "/metrics": Route("GET", self._metrics, is_open=True),
@@ -145,12 +150,23 @@ class HttpRouter:
         else:
             inference = await exchange.decode(Inference, body, json_length)
         del body
-        envelope = exchange.envelope(inference.operation.name, name, version, cost)
-        text, binary = await self._handler.handle(envelope, inference.read, inference.write)
+        call, exchange.handled = (inference, name, version, cost, exchange), True
+        if not exchange.may_merge(size):
+            ((text, binary),) = await self._answer_all([call], exchange.deadline)
+        else:
+            key = name, version, inference.key()
+            text, binary = await self._merger.answer(key, call, size / MERGED_BYTES, exchange.deadline)
         if not binary:
             return Answer(text)
         headers = (b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(text))
         return Answer(b"".join([text, *binary]), 200, headers)
+
+    def _answer_all(self, calls: list[_Call], deadline: float) -> Awaitable[list[tuple[bytes, list[bytes]]]]:
+        first, name, version, cost, exchange = calls[0]
+        inferences = [call[0] for call in calls]
+        envelope = exchange.envelope(first.operation.name, name, version, cost)
+        envelope.calls, envelope.gathered = len(calls), True
+        return self._handler.handle(envelope, partial(read, inferences), partial(write, inferences))
 
 
 def _probe(findings: Callable[[str, str], dict[str, Any]]) -> Route:
@@ -164,5 +180,6 @@ def _probe(findings: Callable[[str, str], dict[str, Any]]) -> Route:
 async def body_of(exchange: Exchange) -> bytes:
     if int(exchange.headers.get(b"content-length", 0)) > MAX_MESSAGE_BYTES:
         raise too_large()
-    body, encoding = await exchange.body(), exchange.header(b"content-encoding")
+    exchange.expect()
+    body, encoding = await exchange.body(await exchange.receive()), exchange.header(b"content-encoding")
     return body if encoding in (None, "identity") else await inflated(exchange, body, str(encoding).lower())

@@ -18,18 +18,24 @@ from latentd.wire import inference_pb2 as pb
 from latentd.wire.rows import narrowed, shaped
 from latentd_runtime.model import Model
 from latentd_service.engine.handler import Handler
+from latentd_service.merging import Merger
 from latentd_service.settings import MOST_CALL_ROWS
 from latentd_service.transports import open_inference as protocol
 from latentd_service.transports.duplex import Duplex
-from latentd_service.transports.exchange import Exchange
+from latentd_service.transports.exchange import MERGED_BYTES, Exchange
 from latentd_service.transports.grpc_calls import Services, Streaming, Unary
 
 SERVICE = "inference.GRPCInferenceService"
 
 
+# With its raw contents, its id and its size.
+_Inference = tuple[pb.InferRequest, list[bytes], str, int, Exchange]
+
+
 class InferenceService:
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
+        self._merger = Merger(self._answer_all)
         self.services: Services = {
             SERVICE: {
                 "ServerLive": _probe(Empty, lambda request: handler.live),
@@ -54,6 +60,7 @@ class InferenceService:
         return Unary("get_model", pb.ModelRequest, answer)
 
     async def _take(self, duplex: Duplex, data: bytes) -> None:
+        duplex.stream.exchange.lone = duplex.is_lone
         request: pb.InferRequest | Error
         try:
             request = await duplex.stream.parsed(pb.InferRequest, data)
@@ -62,37 +69,61 @@ class InferenceService:
         await duplex.start(object(), partial(self._streamed, request, len(data), duplex.stream.exchange))
 
     async def _streamed(self, request: pb.InferRequest | Error, size: int, exchange: Exchange) -> bytes:
+        message = pb.StreamInferResponse()
         try:
             if isinstance(request, Error):
+                self._handler.count_refusal("infer", request)
                 raise request
-            answering = self._infer(request, size, exchange)
+            message.infer_response.id = request.id
+            message.infer_response.MergeFromString(await self._infer(request, size, exchange))
         except Error as error:
-            self._handler.count_refusal("infer", error)
-            return _failure(error, request)
-        try:
-            message = pb.StreamInferResponse()
-            message.infer_response.MergeFromString(await answering)
-            return message.SerializeToString()
-        except Error as error:
-            return _failure(error, request)
+            message.error_message = str(error)
+            message.infer_response.SetInParent()
+        return message.SerializeToString()
 
     def _infer(self, request: pb.InferRequest, size: int, exchange: Exchange) -> Awaitable[bytes]:
-        given = request.parameters
+        exchange.handled = True
+        raw, name = request.raw_input_contents[:], request.id
+        inference = request, raw, name, size, exchange
+        if not raw or not exchange.may_merge(size):
+            return self._answer_one(inference)
+        request.ClearField("raw_input_contents")
+        if name:
+            request.ClearField("id")
+        key = request.SerializeToString()
+        return self._merger.answer(key, inference, size / MERGED_BYTES, exchange.deadline)
+
+    async def _answer_one(self, inference: _Inference) -> bytes:
+        return (await self._answer_all([inference], inference[-1].deadline))[0]
+
+    def _answer_all(self, inferences: list[_Inference], deadline: float) -> Awaitable[list[bytes]]:
+        """They differ only in their ids and raw contents."""
+        request, raw, _, size, exchange = inferences[0]
+        count, given = len(inferences), request.parameters
         parameters = {name: _value_of(parameter) for name, parameter in given.items()} if given else {}
-        operation = protocol.operation_of(parameters) if parameters else operations.SCORE
+        try:
+            operation = protocol.operation_of(parameters)
+        except Error as error:
+            if count == 1:
+                self._handler.count_refusal("infer", error)
+            raise
 
         def read(model: Model) -> Call[Any]:
-            return protocol.build_call(operation, parameters, _inputs_of(request), model)
+            return protocol.build_call(
+                operation, parameters, _inputs_of(request, [inference[1] for inference in inferences]), model
+            )
 
-        def write(model: Model, result: Result) -> bytes:
+        def write(model: Model, result: Result) -> list[bytes]:
             outputs = protocol.outputs_of(operation, result, [output.name for output in request.outputs[:]])
-            layout = tuple([(name, array.dtype, array.shape) for name, array in outputs.items()])
-            raw = list(map(protocol.to_raw, outputs.values()))  # tritonclient reads no other
-            # Protobuf messages join as their bytes do.
-            contents = pb.InferResponse(id=request.id, raw_output_contents=raw).SerializeToString()
-            return _description(model.name, model.version, layout) + contents
+            layout = [(name, array.dtype, protocol.shape_of_one(array, count)) for name, array in outputs.items()]
+            description = _description(model.name, model.version, tuple(layout))
+            # tritonclient reads only raw contents. Protobuf messages join as their bytes do.
+            fields = [_contents_fields(protocol.to_raw(array, count)) for array in outputs.values()]
+            names = [name and pb.InferResponse(id=name).SerializeToString() for _, _, name, _, _ in inferences]
+            return [b"".join((description, name or b"", *own)) for name, *own in zip(names, *fields, strict=True)]
 
-        envelope = exchange.envelope(operation.name, request.model_name, request.model_version, size)
+        envelope = exchange.envelope(operation.name, request.model_name, request.model_version, size * count)
+        envelope.deadline, envelope.calls, envelope.gathered = deadline, count, bool(raw)
         return self._handler.handle(envelope, read, write)
 
 
@@ -116,9 +147,14 @@ def _description(model: str, version: str, layout: tuple[tuple[str, Any, tuple[i
     return response.SerializeToString()
 
 
-def _failure(error: Error, request: pb.InferRequest | Error) -> bytes:
-    response = pb.InferResponse(id="" if isinstance(request, Error) else request.id)
-    return pb.StreamInferResponse(error_message=str(error), infer_response=response).SerializeToString()
+def _contents_fields(contents: list[bytes]) -> list[bytes]:
+    return [_contents_head(len(data)) + data for data in contents]
+
+
+@lru_cache(256)
+def _contents_head(size: int) -> bytes:
+    """What stands before raw contents of this size."""
+    return pb.InferResponse(raw_output_contents=[bytes(size)]).SerializeToString()[: -size or None]
 
 
 def _config_of(model: Model) -> pb.ModelConfigResponse:
@@ -130,15 +166,15 @@ def _value_of(parameter: pb.Parameter) -> Any:
     return getattr(parameter, choice) if choice else None
 
 
-def _inputs_of(request: pb.InferRequest) -> list[tuple[str, Array]]:
-    tensors, raw = request.inputs[:], request.raw_input_contents[:]
-    if not raw:
+def _inputs_of(request: pb.InferRequest, contents: list[list[bytes]]) -> list[tuple[str, Array]]:
+    tensors = request.inputs[:]
+    if not contents[0]:
         return [(tensor.name, _typed_contents(tensor)) for tensor in tensors]
-    if len(raw) != len(tensors):
-        raise InvalidInput(f"there are {len(tensors)} inputs, but {len(raw)} raw contents")
+    if set(map(len, contents)) != {len(tensors)}:
+        raise InvalidInput(f"there are {len(tensors)} inputs, but {len(contents[0])} raw contents")
     return [
-        (tensor.name, protocol.from_raw(data, tensor.datatype, tensor.shape[:]))
-        for tensor, data in zip(tensors, raw, strict=True)
+        (tensor.name, protocol.from_raw(parts, tensor.datatype, tensor.shape[:]))
+        for tensor, parts in zip(tensors, zip(*contents, strict=True), strict=True)
     ]
 
 

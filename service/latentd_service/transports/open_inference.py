@@ -5,9 +5,9 @@ Its gRPC and HTTP forms both come through here.
 
 from __future__ import annotations
 
-import contextlib
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -15,14 +15,14 @@ import numpy as np
 
 import latentd
 from latentd.calls import Call, Operation
-from latentd.errors import InvalidInput
+from latentd.errors import InvalidInput, Overloaded
 from latentd.operations import OPERATIONS, SCORE
 from latentd.results import ModelInfo, Result
 from latentd.rows import Array, Cells, Column, Images, Rows, Table
 from latentd.values import listing
 from latentd.wire.rows import DTYPES, array_from_bytes, shaped
 from latentd_runtime.model import Model
-from latentd_service.settings import MOST_CALL_VALUES
+from latentd_service.settings import MOST_CALL_ROWS
 
 SERVER_METADATA: dict[str, Any] = {
     "name": "latentd",
@@ -54,26 +54,49 @@ def object_array(cells: Sequence[Any], shape: Sequence[int]) -> Array:
     return shaped(np.fromiter(cells, object, len(cells)), shape)
 
 
-def from_raw(data: bytes | memoryview, datatype: str, shape: Sequence[int]) -> Array:
+def shape_of_all(shape: Sequence[int], parts: Sequence[Sized]) -> Sequence[int]:
+    """Of the contents of several requests' tensors, each of which claims this shape, one after the other."""
+    if len(parts) == 1:
+        return shape
+    if not shape or len(set(map(len, parts))) > 1:  # or one caller would get another's row
+        raise InvalidInput("a tensor's shape doesn't fit its values")
+    return [shape[0] * len(parts), *shape[1:]]
+
+
+def shape_of_one(array: Array, count: int) -> tuple[int, ...]:
+    return len(array) // count, *array.shape[1:]
+
+
+def from_raw(parts: Sequence[bytes | memoryview], datatype: str, shape: Sequence[int]) -> Array:
     if datatype != BYTES:
-        return array_from_bytes(data, numpy_name(datatype), shape)
-    data, cells, position, length_at = bytes(data), list[bytes](), 0, _LENGTH.unpack_from
-    with contextlib.suppress(struct.error):  # no further length
-        for _ in range(MOST_CALL_VALUES):
-            start = position + 4
-            position = start + length_at(data, position)[0]
-            cells.append(data[start:position])
+        data = parts[0] if len(parts) == 1 else b"".join(parts)
+        return array_from_bytes(data, numpy_name(datatype), shape_of_all(shape, parts))
+    elements = {part: _elements_of(bytes(part)) for part in set(parts)}  # a column's texts mostly repeat
+    each = list(map(elements.__getitem__, parts))
+    return object_array(list(chain.from_iterable(each)), shape_of_all(shape, each))
+
+
+def _elements_of(data: bytes) -> list[bytes]:
+    cells, position, length_at = list[bytes](), 0, _LENGTH.unpack_from
+    while position + 4 <= len(data):
+        start = position + 4
+        position = start + length_at(data, position)[0]
+        cells.append(data[start:position])
+        if len(cells) > MOST_CALL_ROWS:
+            raise Overloaded(f"a call may have {MOST_CALL_ROWS:,} rows", MOST_CALL_ROWS)
     if position != len(data):
         raise InvalidInput("each BYTES element must be a 4-byte length and then that many bytes")
-    return object_array(cells, shape)
+    return cells
 
 
-def to_raw(array: Array) -> bytes:
+def to_raw(array: Array, count: int) -> list[bytes]:
+    """The contents for each of so many requests, which have equal shares."""
     if array.dtype != object:
-        return array.tobytes()
-    texts = array.ravel().tolist()
-    elements = {text: _LENGTH.pack(len(cell := text.encode())) + cell for text in set(texts)}
-    return b"".join(map(elements.__getitem__, texts))
+        data = array.tobytes()
+        size = len(data) // count
+        return [data] if count == 1 else [data[size * index : size * (index + 1)] for index in range(count)]
+    elements = {text: _LENGTH.pack(len(cell := text.encode())) + cell for text in set(array.ravel().tolist())}
+    return [b"".join(map(elements.__getitem__, texts)) for texts in array.reshape(count, array.size // count).tolist()]
 
 
 def datatype_of(dtype: Any) -> str:
