@@ -122,9 +122,8 @@ def test_sigterm_waits_for_a_body_that_is_still_arriving(models, array_model):
 
     with Server(models / "array", "--admin-port=0") as server, grpc.insecure_channel(server.address) as channel:
         caller = socket.create_connection(("127.0.0.1", server.ports["http_port"]), 30)
-        caller.sendall(
-            f"POST /v2/models/array/infer HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{{".encode()
-        )
+        head = f"POST /v2/models/array/infer HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n"
+        caller.sendall((head + body[0]).encode())
         call = channel.stream_unary("/latentd.v1.LatentService/Sample").future(late())
         watch = channel.unary_stream("/grpc.health.v1.Health/Watch")(b"")
         next(watch)

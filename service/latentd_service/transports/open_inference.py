@@ -30,6 +30,7 @@ SERVER_METADATA: dict[str, Any] = {
     "extensions": ["binary_tensor_data"],
 }
 BYTES = "BYTES"
+MOST_TENSORS = 2**16
 _NUMPY_NAMES = {name.upper().replace("FLOAT", "FP"): name for name in DTYPES}
 _DATATYPES = {DTYPES[name]: datatype for datatype, name in _NUMPY_NAMES.items()}
 _LENGTH = struct.Struct("<I")
