@@ -33,7 +33,7 @@ class BlockMaker:
     def block(self, typed: Mapping[str, Any]) -> Block:
         plan, count, stated = self.plan, len(next(iter(typed.values()), ())), self.source.options.decimal
         typed = {key: pa.repeat(value, count) for key, value in self.source.partitions.items()} | {
-            name: pa.array(cells, pa.string()) if isinstance(cells, list) else cells for name, cells in typed.items()
+            name: pa.array(cells, pa.string()) if isinstance(cells, tuple) else cells for name, cells in typed.items()
         }
         for name in plan.columns or ():
             require_name(name, typed)

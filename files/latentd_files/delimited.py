@@ -24,6 +24,7 @@ from latentd_files.sources import Source
 from latentd_files.text import LONGEST_ROW, runs_of_lines
 
 csv.field_size_limit(max(csv.field_size_limit(), 4 * LONGEST_ROW))
+_LF, _CR = b"\n\r"
 _ONE_COLUMN = "\x1f"  # a delimiter that no file has
 _DELIMITERS = [_ONE_COLUMN, "\t", ";", "|", ",", "  ", " "]  # a tie goes to the one that cells are less apt to hold
 
@@ -43,9 +44,9 @@ def read(source: Source, plan: ReadPlan, skipped: Skipped) -> Iterator[Block]:
     sheet, line = Sheet(header, head, BlockMaker(source, plan, delimiter), skipped), header.first_line
     waiting, runs = "", chain([(text[len("".join(lines[: line - 1])) :], share)], runs, [("", 1.0)])
     for index, (run, share) in enumerate(runs):
-        columns = None if waiting else _split_at_once(run, delimiter, header.width)
-        if columns and (block := sheet.regular(columns, line)):
-            line += len(block.rows)
+        columns, starts, empty = _split_at_once(waiting + run, delimiter, header.width)
+        if columns and (block := sheet.regular(columns, line + np.flatnonzero(starts))):
+            line, waiting, skipped[EMPTY] = line + len(starts), "", skipped[EMPTY] + empty
         else:
             lines, more = list(io.StringIO(waiting + run, "")), bool(run) and len(waiting) < LONGEST_ROW
             records, taken = _split(lines, delimiter, line, header.width, more)
@@ -94,8 +95,8 @@ def _dialect(text: str, delimiter: str) -> tuple[str, str, bool]:
     return text, delimiter, '"' in text and bool(re.search(f'{re.escape(delimiter)} +"(?!")', text))
 
 
-def _split_at_once(text: str, delimiter: str, width: int) -> list[Any] | None:
-    """The columns, if each line is one row of this width."""
+def _split_at_once(text: str, delimiter: str, width: int) -> tuple[list[Any], Any, int]:
+    """The columns, which lines start a row, and how many are empty. No columns unless every row is sound."""
     text, delimiter, spaced = _dialect(text, delimiter)
     data, names = text.encode(), list(map(str, range(width)))
     try:
@@ -106,12 +107,19 @@ def _split_at_once(text: str, delimiter: str, width: int) -> list[Any] | None:
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
-        return None
-    ends = np.frombuffer(data, np.uint8) == ord("\n")
-    if "\r" in text:
-        ends |= (np.frombuffer(data, np.uint8) == ord("\r")) & ~np.append(ends[1:], False)
-    odd = spaced or "\0" in text or len(table) != np.count_nonzero(ends)
-    return None if odd or table[-1][-1].as_py().endswith(("\n", "\r")) else table.columns
+        return [], [], 0
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(codes <= _CR)
+    ends = ends[(codes[ends] == _LF) | ((codes[ends] == _CR) & (codes.take(ends + 1, mode="clip") != _LF))]
+    firsts = np.append(0, ends[:-1] + 1)
+    starts = filled = ~np.isin(codes[firsts], (_LF, _CR))
+    sound = len(table) and not (spaced or "\0" in text or table[-1][-1].as_py().endswith(("\n", "\r")))
+    if sound and len(table) != starts.sum():  # cells of several lines, which may as well be rows that a quote took in
+        goes_on = np.searchsorted(np.flatnonzero(codes == ord('"')), ends) % 2 > 0
+        starts, filled = filled & ~np.roll(goes_on, 1), filled | goes_on
+        joined = [data[firsts[at] : ends[at] + 1].decode() for at in np.flatnonzero(goes_on | np.roll(goes_on, 1))]
+        sound = len(_split(joined, delimiter, 0, width, False)[0]) == (starts & goes_on).sum() and not goes_on[-1]
+    return table.columns if sound and len(table) == starts.sum() else [], starts, int((~filled).sum())
 
 
 def _split(lines: list[str], delimiter: str, first_line: int, width: int, more: bool) -> tuple[list[Record], int]:
@@ -119,11 +127,12 @@ def _split(lines: list[str], delimiter: str, first_line: int, width: int, more: 
     unpadded = (line.rstrip("\r\n").strip("\0") + "\r\n" if "\0" in line else line for line in lines)
     text, delimiter, spaced = _dialect("".join(unpadded), delimiter)
     lines, records, at, singly_until = list(io.StringIO(text, "")), list[Record](), 0, 0
+    dialect: Any = csv.reader([], delimiter=delimiter, skipinitialspace=spaced).dialect
     while (start := at) < len(lines):
-        cells, at = next(csv.reader([lines[at]], delimiter=delimiter, skipinitialspace=spaced)), at + 1
+        cells, at = next(csv.reader(lines[at : at + 1], dialect)), at + 1
         if (unclosed := bool(cells) and cells[-1].endswith(("\n", "\r"))) and start >= singly_until:
             rest = chain(map(lines.__getitem__, range(start, len(lines))), [""])
-            reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+            reader = csv.reader(rest, dialect, strict=True)
             try:
                 joined = next(reader)
             except csv.Error:

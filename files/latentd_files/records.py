@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentd.errors import InvalidInput
 from latentd.rows import Cells, Table
@@ -27,16 +28,21 @@ class Stored(str):
 
 
 class MixedBlockMaker(BlockMaker):
-    """Takes each column as a list of text, `Stored` and None."""
+    """Takes each column as a list of text, None and stored numbers: `Stored` or, being quicker to make, bytes."""
 
     def block(self, typed: Mapping[str, Any]) -> Block:
-        stored = {
-            name: np.array([cell if type(cell) is Stored else "nan" for cell in cells], np.float64)
-            for name, cells in typed.items()
-            if self.plan.makes_rows_of(name) and not self.plan.is_text(name) and Stored in map(type, cells)
-        }
-        texts = {name: [None if type(cell) is Stored else cell for cell in typed[name]] for name in stored}
-        block = super().block({**typed, **texts})
+        stored, texts, whole = {}, {}, {}
+        for name, cells in typed.items():
+            whole[name] = texts[name] = cells if isinstance(cells, pa.Array) else pa.array(cells, pa.string())
+            if (
+                self.plan.makes_rows_of(name)
+                and not self.plan.is_text(name)
+                and (kinds := set(map(type, cells))) & {Stored, bytes}
+            ):
+                mask = pa.array([type(cell) is not str for cell in cells]) if str in kinds else True
+                stored[name] = np.asarray(pc.if_else(mask, whole[name], None).cast(pa.float64()))
+                texts[name] = pc.if_else(mask, None, whole[name])
+        block = super().block(texts)
         assert isinstance(block.rows, Table)
         for name, numbers in stored.items():
             column, is_stored = block.rows.columns[name], ~np.isnan(numbers)
@@ -45,11 +51,11 @@ class MixedBlockMaker(BlockMaker):
                 block.rows.columns[name] = Cells([number if use else text for use, number, text in pairs])
             else:
                 block.rows.columns[name] = np.where(is_stored, numbers, column)
-        block.typed = {**block.typed, **{name: pa.array(typed[name], pa.string()) for name in stored}}
+        block.typed = {**block.typed, **whole}
         return block
 
 
-_JSON = json.JSONDecoder(parse_int=Stored, parse_float=Stored, parse_constant=str)
+_JSON = json.JSONDecoder(parse_int=str.encode, parse_float=str.encode, parse_constant=str)
 
 
 def read(source: Source, plan: ReadPlan, skipped: Skipped) -> Iterator[Block]:
@@ -116,6 +122,9 @@ class _Keys:
         cells = [record.get(name) for record in records]
         for key in self.spellings[name][1:]:
             cells = [record.get(key, cell) for record, cell in zip(records, cells, strict=True)]
-        if set(map(type, cells)) <= {str, Stored, type(None)}:
+        if set(map(type, cells)) <= {str, bytes, type(None)}:
             return cells
-        return [cell if cell is None or isinstance(cell, str) else json.dumps(cell) for cell in cells]
+        return [
+            cell if cell is None or isinstance(cell, str | bytes) else json.dumps(cell, default=bytes.decode)
+            for cell in cells
+        ]

@@ -133,7 +133,7 @@ def _records(sheet: Any) -> Iterator[Record]:
 
 def _cell_text(cell: object) -> str:
     if type(cell) in (float, int):
-        return Stored(text_of(cell))
+        return Stored(repr(cell).removesuffix(".0"))
     if isinstance(cell, calamine.CellError):
         return cell.value
     return str(cell.date()) if isinstance(cell, datetime) and cell.time() == time() else text_of(cell)

@@ -277,6 +277,14 @@ def test_a_bad_first_row_is_not_taken_for_units(saved, first):
         scored(saved(CLEAN.replace("count\n", f"count\n{first}\n")))
 
 
+@pytest.mark.parametrize("footer", ["", "Total,9\n"], ids=["split by Arrow", "split line by line"])
+def test_rows_know_their_lines(saved, caplog, footer):
+    path = saved('note,n\r\nok,2\r\n\r\n"one\r\n\r\nmore",3\r\nok,4\r\n' + footer)
+    (block,) = read_blocks(find_sources([str(path)])[0], ReadPlan())
+    assert block.lines.tolist() == [2, 4, 7] and "skipped 1 empty line" in caplog.text
+    assert block.rows.columns["note"].tolist() == ["ok", "one\r\n\r\nmore", "ok"]
+
+
 @pytest.mark.parametrize("place", [2, 100, 20_000])
 def test_a_large_cell_is_read_wherever_it_is(saved, place):
     notes = ["line, and\n" * 300_000 if row == place else "x" * 200_000 if row == 3 else "ok" for row in range(20_001)]
