@@ -132,7 +132,10 @@ def test_tensorboard_gets_the_run_and_does_not_change_it(images, tmp_path):
 
     assert train(images[:200], epochs=2, tensorboard=tmp_path).version == train(images[:200], epochs=2).version
     tags = EventAccumulator(str(tmp_path)).Reload().Tags()
-    assert tags["graph"] and tags["images"] and {"training/kl", "validation/reconstruction"} <= set(tags["scalars"])
+    assert tags["graph"] and tags["images"]
+    for part in ("training", "validation"):
+        scalars = EventAccumulator(str(tmp_path / part)).Reload().Tags()["scalars"]
+        assert set(scalars) == {"loss/total", "loss/reconstruction", "loss/kl"}
     assert {tag.split("/")[0] for tag in tags["histograms"]} == {"weights", "gradients", "activations"}
 
 

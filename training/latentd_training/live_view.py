@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from latentd_training.history import History
 from latentd_training.layers import activations
 from latentd_training.vae import Vae
 
+_PARTS = ("training", "validation")
+
 
 class LiveView:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -22,20 +25,31 @@ class LiveView:
 
         (locate(folder) / "events").check_writable()
         self._writer = SummaryWriter(os.fspath(folder))
+        self._parts = {part: SummaryWriter(Path(folder, part)) for part in _PARTS}
         self._has_graph = False
 
     def show(
-        self, step: int, check: dict[str, float], vae: Vae, stored: Tensor, history: History, originals: Tensor | None
+        self,
+        step: int,
+        check: dict[str, float],
+        beta: float,
+        vae: Vae,
+        stored: Tensor,
+        history: History,
+        originals: Tensor | None,
     ) -> None:
         writer = self._writer
         if not self._has_graph:
             self._has_graph = True
             with warnings.catch_warnings(action="ignore"), torch.random.fork_rng([]):
                 writer.add_graph(vae, vae.observation.training_batch(stored[:2]).shown)
-        for name, value in check.items():
-            writer.add_scalar(
-                name.replace("_", "/", 1) if name.startswith(("training", "validation")) else name, value, step
-            )
+        total = check["training_reconstruction"] + beta * check["training_kl"]
+        for name, value in {**check, "training_loss": total}.items():
+            part, _, loss = name.partition("_")
+            if part in _PARTS:  # the same tag in two runs makes two lines on one chart
+                self._parts[part].add_scalar("loss/total" if loss == "loss" else f"loss/{loss}", value, step)
+            else:
+                writer.add_scalar(name, value, step)
         for name, parameter in vae.named_parameters():
             if parameter.grad is not None and parameter.numel():
                 writer.add_histogram(f"weights/{name}", parameter, step)
@@ -47,7 +61,9 @@ class LiveView:
             writer.add_image(
                 "originals above reconstructions", np.asarray(pairs.convert("RGB")), step, dataformats="HWC"
             )
-        writer.flush()
+        for each in (writer, *self._parts.values()):
+            each.flush()
 
     def close(self) -> None:
-        self._writer.close()
+        for writer in (self._writer, *self._parts.values()):
+            writer.close()

@@ -80,7 +80,7 @@ class Trainer:
                     f"epoch {self.epochs:.1f}, validation loss {check['validation_loss']:.4g}",
                 )
                 if view:
-                    view.show(self.step, check, self.vae, self.example(64), self.history, self.shown)
+                    view.show(self.step, check, self.recipe.beta, self.vae, self.example(64), self.history, self.shown)
                 if stop:
                     log.info("stopping early, at epoch %.1f: the validation loss no longer improves", self.epochs)
                     break
