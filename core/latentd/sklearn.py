@@ -50,6 +50,7 @@ class Detector(ClassNamePrefixFeaturesOutMixin, OutlierMixin, TransformerMixin, 
         missing: Any = None,
         weight_column: Any = None,
         decimal: Any = None,
+        on_bad_row: Any = None,
         range: Any = None,
         group: Any = None,
         feedback: Any = None,
@@ -81,6 +82,7 @@ class Detector(ClassNamePrefixFeaturesOutMixin, OutlierMixin, TransformerMixin, 
         self.missing = missing
         self.weight_column = weight_column
         self.decimal = decimal
+        self.on_bad_row = on_bad_row
         self.range = range
         self.group = group
         self.feedback = feedback
@@ -149,7 +151,7 @@ class Detector(ClassNamePrefixFeaturesOutMixin, OutlierMixin, TransformerMixin, 
             check_is_fitted(self)
         has_names = hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
         options = {"skip_check_array": True} if has_names else {"ensure_all_finite": "allow-nan", "allow_nd": True}
-        rows = validate_data(self, X, reset=reset, **options)
+        rows = validate_data(self, X, reset=reset, ensure_min_samples=2 if reset else 1, **options)
         if reset or has_names == hasattr(self, "feature_names_in_"):
             return rows
         # scikit-learn has warned of the mismatch, and goes by position.

@@ -1,1 +1,1 @@
-"""One self-contained HTML page that shows what a model has learned."""
+"""One self-contained HTML page in which alarms are reviewed."""

@@ -13,7 +13,9 @@ from PIL import Image
 
 from latentd_files.pictures import png
 
-BLUE, ORANGE, RED, GREY = "#2b6cb0", "#dd8a1c", "#c53030", "#718096"
+# One colour means one thing, here and in charts.js: the data, what the model makes, an alarm, a labelled anomaly.
+BLUE, ORANGE, RED, PURPLE = "#2b6cb0", "#dd8a1c", "#c53030", "#805ad5"
+GREY = "#718096"
 STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -65,6 +67,12 @@ def chart(axes: Axes, caption: str, size: str = "half") -> Picture:
 
 def still(image: Image.Image, caption: str, size: str = "half") -> Picture:
     return Picture(_uri(png(image), "png"), caption, size)
+
+
+def photograph(image: Image.Image) -> str:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=80)
+    return _uri(file.getvalue(), "jpeg")
 
 
 def animation(frames: Sequence[Image.Image], caption: str, milliseconds: int, size: str = "half") -> Picture:

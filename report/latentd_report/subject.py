@@ -1,51 +1,83 @@
-"""What a report is about: a model, its history, and a bounded sample of scored data."""
+"""What a report is about: every row's result, the most unusual items, and a bounded sample."""
 
 from __future__ import annotations
 
+import heapq
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from latentd.errors import InvalidInput
-from latentd.results import Codes
-from latentd.rows import Array, Cells, Images, Rows, take
+from latentd.results import Codes, Scores
+from latentd.rows import Array, Cells, Images, Rows
 from latentd.values import label_key, listing
 from latentd_files.blocks import Block, ReadPlan
 from latentd_files.labels import Distinct, distinct
 from latentd_files.scanning import scan
 from latentd_files.sources import Source
-from latentd_runtime.chronology import reading_for
+from latentd_report.view import Details, View
+from latentd_runtime import trained_rows
 from latentd_runtime.model import Model
 
-_MOST_ITEMS = 2000
-_MOST_ITEM_VALUES = 2**26
-WORST_ITEMS = 12
+HIGHEST_RATE = 0.1  # to which the page lets the false-alarm rate be moved
+_MOST_SAMPLED = 2000
+_MOST_SAMPLED_VALUES = 2**26
+_MOST_LATEST_VALUES = 2**21
 
 
-class Item(NamedTuple):
-    place: str
-    rows: Rows  # just this one, as the user gave it
-    score: float
-    label: str | None
+@dataclass(order=True)
+class Item:
+    rank: tuple[float, float, int]  # the most unusual is the greatest
+    position: int = field(compare=False)  # among all the rows
+    label: str | None = field(compare=False)
+    details: Details = field(compare=False)
+
+
+class Every(NamedTuple):
+    """An entry for each row."""
+
+    score: Array
+    p_value: Array
+    place: Array  # on the timeline
+    labelled: Array
+    normal: Array
+    hash: Array
 
 
 @dataclass
 class Subject:
-    model: Model
+    view: View
     history: Mapping[str, bytes]
-    # Of every row:
-    scores: Array
-    flagged: Array
-    labelled: Array
-    is_anomaly: Array | None  # of the labelled rows, where there are labels of both kinds
+    every: Every
+    files: dict[str, tuple[int, int]]  # each one's rows, and how many are flagged
+    items: list[Item]  # the most unusual first
+    latest: Array  # the last rows, as the graphs take them
     # Of a random sample:
     tensor: Array
     labels: Distinct | None
     normal: Array
-    worst: list[Item]
+
+    @property
+    def model(self) -> Model:
+        return self.view.model
+
+    @property
+    def rate(self) -> float:
+        return self.model.manifest.calibration.false_alarm_rate
+
+    @cached_property
+    def flagged(self) -> Array:
+        return self.every.p_value <= self.rate
+
+    @cached_property
+    def is_anomaly(self) -> Array | None:
+        """Of the labelled rows, where there are labels of both kinds."""
+        every = self.every
+        return ~every.normal[every.labelled] if 0 < every.normal.sum() < every.labelled.sum() else None
 
     @property
     def can_draw(self) -> bool:
@@ -59,81 +91,86 @@ class Subject:
         return self.model.encode(self.rows(slice(None)))
 
 
-class _Scored(NamedTuple):
-    block: Block
-    tensor: Array
-    scores: Array
-    flagged: Array
-    labels: Distinct | None
+class _Sample:
+    def __init__(self, model: Model) -> None:
+        # A backbone takes long over each image.
+        has_backbone = "decode" not in model.manifest.operations
+        self._most = (
+            128 if has_backbone else min(_MOST_SAMPLED, max(16, _MOST_SAMPLED_VALUES // model.sizes.row_values))
+        )
+        self._generator, self._keys = np.random.default_rng(0), np.empty(0)
+        self.tensor, self.labels = model.codec.read(Images([])).tensor, np.empty(0, object)
+
+    def add(self, tensor: Array, labels: Array) -> None:
+        keys = np.concatenate([self._keys, self._generator.random(len(tensor))])
+        kept = np.argsort(keys)[: self._most]
+        self._keys = keys[kept]
+        self.tensor, self.labels = (
+            np.concatenate([self.tensor, tensor])[kept],
+            np.concatenate([self.labels, labels])[kept],
+        )
 
 
 def gather(
-    model: Model,
+    view: View,
     history: Mapping[str, bytes],
     sources: Sequence[Source],
     label_column: str | None = None,
     normal: Sequence[str] = (),
 ) -> Subject:
-    info = model.info()
+    model, info = view.model, view.model.info()
     column, normal_labels = label_column or info.label_column, normal or info.normal_labels or info.labels
-    reading, generator = reading_for(model, sources, ReadPlan.by(info, [column])), np.random.default_rng(0)
-    # A backbone takes long over each image.
-    most = (
-        min(_MOST_ITEMS, max(16, _MOST_ITEM_VALUES // model.sizes.row_values)) if "decode" in info.operations else 128
-    )
+    items: list[Item] = []
 
-    def scored(block: Block, labels: Distinct | None) -> _Scored:
+    def scored(block: Block, labels: Distinct | None) -> tuple[Block, Array, Scores, Distinct, dict[int, Details]]:
         tensor = model.codec.read(block.rows).checked()
-        result = reading.score(tensor if isinstance(block.rows, Images) else block.rows)  # files are decoded once
-        return _Scored(block, tensor, result.score, result.anomaly, labels)
+        scores = view.score(block, tensor)
+        least = -items[0].rank[0] if len(items) == view.most_items else max(HIGHEST_RATE, info.false_alarm_rate)
+        rows = np.lexsort((-scores.score, scores.p_value))[: min(view.most_items, (scores.p_value <= least).sum())]
+        details = dict(zip(rows.tolist(), view.details(block, rows, tensor, scores), strict=True))
+        return block, tensor, scores, labels or Distinct([], [], np.full(len(scores), -1)), details
 
-    per_row, worst = [], list[Item]()
-    keys, tensor, texts = np.empty(0), model.codec.read(Images([])).tensor, np.empty(0, object)
-    for part in scan(scored, reading.blocks, column, bool(label_column), reading.spread):
-        labels = part.labels or Distinct([], [], np.full(len(part.scores), -1))
-        own_texts = np.array([*labels.texts, None], object)[labels.codes]
-        per_row.append(
-            (part.scores, part.flagged, (labels.codes >= 0) | labels.among(normal_labels), labels.among(normal_labels))
+    sample, parts, rows_in, flagged_in = _Sample(model), list[Any](), Counter[str](), Counter[str]()
+    latest, most_latest = sample.tensor, max(1, _MOST_LATEST_VALUES // model.sizes.row_values)
+    blocks = view.blocks(sources, ReadPlan.by(info, [column, *view.beside]))
+    for block, tensor, scores, labels, details in scan(scored, blocks, column, bool(label_column), view.spread):
+        start, texts = rows_in.total(), np.array([*labels.texts, None], object)[labels.codes]
+        for row, shown in details.items():
+            item = Item((-scores.p_value[row], scores.score[row], -start - row), start + row, texts[row], shown)
+            (heapq.heappush if len(items) < view.most_items else heapq.heappushpop)(items, item)
+        times, is_normal = view.times(block), labels.among(normal_labels)
+        places = np.arange(start + 1.0, start + 1 + len(scores)) if times is None else times
+        parts.append(
+            (
+                scores.score,
+                scores.p_value,
+                places,
+                (labels.codes >= 0) | is_normal,
+                is_normal,
+                trained_rows.row_hashes(tensor),
+            )
         )
-        worst = sorted([*worst, *_worst_of(part, own_texts)], key=lambda item: -item.score)[:WORST_ITEMS]
-        keys = np.concatenate([keys, generator.random(len(part.scores))])
-        kept = np.argsort(keys)[:most]
-        keys, tensor, texts = (
-            keys[kept],
-            np.concatenate([tensor, part.tensor])[kept],
-            np.concatenate([texts, own_texts])[kept],
-        )
-    scores, flagged, labelled, is_normal = map(np.concatenate, zip(*per_row, strict=True))
-    if not len(scores):
+        rows_in[block.source] += len(scores)
+        flagged_in[block.source] += int(scores.anomaly.sum())
+        sample.add(tensor, texts)
+        in_order = tensor[::-1] if scores.course and scores.course.newest_first else tensor
+        latest = np.concatenate([latest, in_order[-most_latest:]])[-most_latest:]
+
+    every = Every(*map(np.concatenate, zip(*parts, strict=True)))
+    if not len(every.score):
         raise InvalidInput("the data has no rows")
-    if normal and not is_normal.any():
+    if normal and not every.normal.any():
         raise InvalidInput(f"no row has a normal label ({listing(normal)})")
-    is_anomaly = ~is_normal[labelled] if 0 < is_normal.sum() < labelled.sum() else None
-    sampled = distinct(Cells(texts.tolist()), label_key)
+    sampled = distinct(Cells(sample.labels.tolist()), label_key)
     usual = sampled.among(normal_labels)
     return Subject(
-        model,
-        history,
-        scores,
-        flagged,
-        labelled,
-        is_anomaly,
-        tensor,
-        sampled if sampled.keys else None,
-        usual if usual.any() else ~usual,
-        worst,
+        view=view,
+        history=history,
+        every=every,
+        files={name: (count, flagged_in[name]) for name, count in rows_in.items()},
+        items=sorted(items, reverse=True),
+        latest=latest,
+        tensor=sample.tensor,
+        labels=sampled if sampled.keys else None,
+        normal=usual if usual.any() else ~usual,
     )
-
-
-def _worst_of(part: _Scored, labels: Array) -> list[Item]:
-    block, items = part.block, []
-    for row in np.argsort(-part.scores, kind="stable")[:WORST_ITEMS].tolist():
-        rows = take(block.rows, np.array([row]))
-        path = str(rows.names[0]) if isinstance(rows, Images) else block.source
-        place = (
-            "/".join(path.split("/")[-2:])
-            if isinstance(rows, Images)
-            else f"{path.rpartition('/')[2]}, row {block.first_row + row}"
-        )
-        items.append(Item(place, rows, float(part.scores[row]), labels[row]))
-    return items

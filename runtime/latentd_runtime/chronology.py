@@ -37,14 +37,18 @@ def oldest_first(model: Blocking, sources: Sequence[Source], plan: ReadPlan) -> 
         if sources[index].is_stream and not len(first.rows):  # its header alone has come
             yield index, first
             first = next(blocks, first)
-        course = _probe(model, first, _FEWEST_PROBED_ROWS)
-        if course and course.newest_first:
+        if is_newest_first(model, first):
             with spool() as set_aside:
                 yield from (
                     (index, fetch()) for fetch in reversed([set_aside(block) for block in chain([first], blocks)])
                 )
         else:
             yield from ((index, block) for block in chain([first], blocks))
+
+
+def is_newest_first(model: Blocking, block: Block) -> bool:
+    course = _probe(model, block, _FEWEST_PROBED_ROWS)
+    return course is not None and course.newest_first
 
 
 def _start_of(model: Blocking, source: Source, plan: ReadPlan) -> float:

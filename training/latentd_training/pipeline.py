@@ -18,6 +18,7 @@ import torch
 from latentd.errors import InvalidInput
 from latentd.rows import Array
 from latentd_files.locations import locate
+from latentd_runtime import trained_rows
 from latentd_runtime.cores import usable_cores
 from latentd_runtime.folder import ModelFiles, write_folder
 from latentd_runtime.manifest import Manifest
@@ -67,7 +68,8 @@ def run_training(data: Any, labels: Any, settings: Settings, earlier: Manifest |
 
     if run.out is not None and checkpoints:
         files.name = locate(run.out).name
-        write_folder(run.out, files, trainer.history.files(trainer.shown, trainer.shown_training), run.overwrite)
+        history = trainer.history.files(trainer.shown, trainer.shown_training)
+        write_folder(run.out, files, {**history, trained_rows.FILE: trained_rows.sketch(kind.tensor)}, run.overwrite)
         checkpoints.remove()
     return Model(files, device="cpu" if run.device == "cpu" else "auto")
 

@@ -20,14 +20,17 @@ def report(
     files: FileOptions = UNSTATED,
     device: Device = "auto",
 ) -> None:
-    """Write one HTML page that shows what a model has learned."""
+    """Write one HTML page that shows the alarms, to review them, and what the model has learned."""
     from latentd_batch.outputs import output_file
+    from latentd_report.kinds.choice import view_of
     from latentd_report.page import render
     from latentd_report.subject import gather
     from latentd_runtime.folder import read_history
 
     inputs = sources(data, files)
     location, _ = output_file(out, ["html"], inputs)
-    subject = gather(latentd.load(model, device=device), read_history(model), inputs, label_column, normal or ())
+    subject = gather(
+        view_of(latentd.load(model, device=device)), read_history(model), inputs, label_column, normal or ()
+    )
     location.write_bytes(render(subject).encode())
     print(f"Wrote {out}.")

@@ -1,64 +1,49 @@
-"""Scores and the threshold."""
+"""How well the scores tell labelled anomalies from normal items."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from latentd_report.parts import BLUE, GREY, RED, Picture, Section, chart, new_axes
+from latentd.rows import Array
+from latentd_report.parts import BLUE, GREY, PURPLE, RED, Picture, Section, chart, new_axes
 from latentd_report.subject import Subject
 from latentd_runtime.evaluation import counts_above, evaluate
 
-
-def detection_section(subject: Subject) -> Section:
-    rate = subject.model.manifest.calibration.false_alarm_rate
-    text = (
-        f"{subject.flagged.sum():,} of {len(subject.scores):,} items ({subject.flagged.mean():.1%}) are flagged. "
-        f"The threshold is set to flag {100 * rate:g}% of new normal items."
-    )
-    return Section("Alarms", text, [_histogram(subject), *_roc_curve(subject)])
+_RAREST = 1e6
 
 
-def _histogram(subject: Subject) -> Picture:
-    scores, threshold = subject.scores, subject.model.threshold
-    low = min(float(scores.min()), threshold)
-    # A few huge scores would squeeze all others into one bar.
-    high = max(min(float(scores.max()), low + 4 * (threshold - low)), threshold + 0.1 * (threshold - low), low + 1e-6)
-    axes, bins = new_axes("score", "share of items"), np.linspace(low, high, 50).tolist()
-    groups = {"all": (scores, BLUE)}
-    if subject.is_anomaly is not None:
-        known = scores[subject.labelled]
-        groups = {"normal": (known[~subject.is_anomaly], BLUE), "anomaly": (known[subject.is_anomaly], RED)}
-        if not subject.labelled.all():
-            groups["no label"] = scores[~subject.labelled], GREY
-    for name, (own, colour) in groups.items():
-        axes.hist(
-            own.astype(float).clip(low, high),
-            bins,
-            weights=np.full(len(own), 1 / len(own)),
-            color=colour,
-            alpha=0.6,
-            label=name,
-        )
-    axes.axvline(threshold, color="black", linestyle="--", label=f"threshold, {threshold:.3g}")
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2 if len(groups) > 2 else 3)
-    return chart(
-        axes, "How high the items score." + " The last bar holds all that are higher still." * bool(scores.max() > high)
-    )
-
-
-def _roc_curve(subject: Subject) -> list[Picture]:
+def detection_section(subject: Subject) -> Section | None:
     if subject.is_anomaly is None:
-        return []
-    scores = subject.scores[subject.labelled]
-    figures = evaluate(scores, subject.flagged[subject.labelled], subject.is_anomaly)
-    false, caught = counts_above(scores, subject.is_anomaly)
-    axes = new_axes("false alarms", "recall")
-    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
-    axes.plot(false / false[-1], caught / caught[-1], color=BLUE)
-    axes.plot(figures.false_alarm_rate or 0, figures.recall or 0, "o", color="black", label="at the threshold")
+        return None
+    pictures = [_histogram(subject, subject.is_anomaly), _roc_curve(subject, subject.is_anomaly)]
+    return Section("Against the labels", f"{subject.view.noun.title()}s without a label are left out here.", pictures)
+
+
+def _histogram(subject: Subject, is_anomaly: Array) -> Picture:
+    noun, rarity = subject.view.noun, 1 / subject.every.p_value[subject.every.labelled].clip(1 / _RAREST)
+    axes = new_axes(f"how unusual: 1 in … normal {noun}s", f"share of the label's {noun}s")
+    bins = np.geomspace(1, _RAREST * 1.001, 37).tolist()
+    for name, own, colour in (("normal", rarity[~is_anomaly], BLUE), ("anomaly", rarity[is_anomaly], PURPLE)):
+        axes.hist(own, bins, weights=np.full(len(own), 1 / len(own)), color=colour, alpha=0.6, label=name)
+    axes.axvline(1 / subject.rate, color=RED, linestyle="--", label="flagged from here")
+    axes.set_xscale("log")
+    axes.set_xticks([1, 100, 1e4, 1e6], ["1", "100", "10,000", "a million"])
+    axes.minorticks_off()
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1)
+    return chart(axes, f"How unusual the {noun}s of each label are. The last bar holds all that are rarer still.")
+
+
+def _roc_curve(subject: Subject, is_anomaly: Array) -> Picture:
+    scores = subject.every.score[subject.every.labelled]
+    figures = evaluate(scores, subject.flagged[subject.every.labelled], is_anomaly)
+    false, caught = counts_above(scores, is_anomaly)
+    axes = new_axes(f"share of normal {subject.view.noun}s flagged", "share of anomalies caught")
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.6, label="guessing")
+    axes.plot(false / false[-1], caught / caught[-1], color="black", label="at each threshold")
+    axes.plot(figures.false_alarm_rate or 0, figures.recall or 0, "o", color=RED, label="at the model's")
     axes.legend(loc="lower right")
     caption = (
         f"ROC curve. AUROC {figures.auroc:.3f}, average precision {figures.average_precision:.3f}. At the threshold, "
         f"it catches {figures.recall:.1%} of anomalies, with {figures.false_alarm_rate:.1%} false alarms."
     )
-    return [chart(axes, caption)]
+    return chart(axes, caption)

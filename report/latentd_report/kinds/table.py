@@ -1,142 +1,87 @@
-"""The sections for a table: causes, real against sampled columns, and a few rows."""
+"""Tables: each item with its line, its causes and its cells."""
 
 from __future__ import annotations
 
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
-from latentd.packing import pack
-from latentd.results import UserRows
-from latentd.rows import Array, Table
-from latentd_report.figures.latent_space import latent_section
-from latentd_report.figures.training import training_section
-from latentd_report.parts import BLUE, ORANGE, Grid, Picture, Section, chart, new_axes, short, shown
+from latentd.packing import pack_column
+from latentd.results import Cause, Scores
+from latentd.rows import Array, Table, take, take_column
+from latentd.values import match_name, text_of
+from latentd_files.blocks import Block
+from latentd_report.kinds import table_insides
+from latentd_report.kinds.drift import changed_columns
+from latentd_report.parts import Section, shown
 from latentd_report.subject import Subject
-from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn, NumberColumn, TableSchema, describe_column
+from latentd_report.view import Details, View
+from latentd_runtime.kinds.table.schema import DATE, DATE_PARTS, NumberColumn, TableSchema
+from latentd_runtime.model import Model
 
-_MOST_CHARTS = 36
-_MOST_BARS = 8
-_CAUSES = 3
-_MOST_EMBEDDED_CATEGORIES = 50
-_SHOWN_ROWS = 5
-_CHART_SIZE = (2.9, 2.0)
-
-
-def sections(subject: Subject) -> list[Section | None]:
-    note = " Half of the training rows are corrupted on purpose, so their loss is above that of the validation rows."
-    return [
-        *(make(subject) for make in (worst_section, column_section, row_section, schema_section)),
-        latent_section(subject, _as_points),
-        training_section(subject, note if subject.model.manifest.settings["score"] == "auto" else ""),
-    ]
+CAUSES = 3
+_MOST_ITEMS = 20_000
+_MOST_CELLS = 400_000
+_NAMING = ("an identifier", "a row counter")
 
 
-def _as_points(subject: Subject, tensor: Array) -> Array:
-    schema = cast(TableSchema, subject.model.manifest.schema)
-    blocks = []
-    for column, values in zip(schema.columns, tensor.T, strict=True):
-        if isinstance(column, CategoryColumn):
-            blocks.append(values[:, None] == np.arange(min(len(column.categories), _MOST_EMBEDDED_CATEGORIES)))
-        else:
-            standard = np.where(np.isin(values, column.specials), np.nan, (values - column.mean) / column.deviation)
-            blocks.append(np.column_stack([np.nan_to_num(standard).clip(-10, 10), np.isnan(standard)]))
-    return np.hstack(blocks).astype(float)
-
-
-def worst_section(subject: Subject) -> Section:
-    rows = []
-    for item in subject.worst:
-        causes = (subject.model.score(item.rows, explain=_CAUSES).causes or [[]])[0]
-        blamed = [f"{cause.column}: {shown(cause.observed)}, expected {shown(cause.expected)}" for cause in causes]
-        rows.append([item.place + (f" ({item.label})" if item.label else ""), f"{item.score:.3g}", *blamed])
-    header = ["item", "score", *(f"cause {rank}" for rank in range(1, len(rows[0]) - 1))]
-    return Section("Worst items", "The highest scores, with the columns most to blame.", grids=[Grid(header, rows)])
-
-
-def column_section(subject: Subject) -> Section:
-    schema = cast(TableSchema, subject.model.manifest.schema)
-    real = subject.tensor[subject.normal]
-    drawn = subject.model.codec.read(pack(subject.model.sample(max(len(real), 1000), seed=0).rows)).tensor
-    order = sorted(range(len(schema.columns)), key=lambda index: isinstance(schema.columns[index], CategoryColumn))[
-        :_MOST_CHARTS
-    ]
-    pictures = [
-        _numbers(column, real[:, index], drawn[:, index])
-        if isinstance(column, NumberColumn)
-        else _categories(column, real[:, index], drawn[:, index])
-        for index in order
-        for column in [schema.columns[index]]
-    ]
-    text = "Blue is this data's normal rows. Orange is rows that the model drew."
-    more = f" These are {len(order)} of the {len(schema.columns)} columns." * (len(order) < len(schema.columns))
-    return Section("Real and sampled columns", text + more, pictures)
-
-
-def _numbers(column: NumberColumn, real: Array, drawn: Array) -> Picture:
-    ordinary = [values[~np.isnan(values) & ~np.isin(values, column.specials)] for values in (real, drawn)]
-    axes, together = new_axes(size=_CHART_SIZE), np.concatenate([*ordinary, [column.mean]])
-    low, high = np.quantile(together, [0.005, 0.995])
-    # Bars as wide as a whole number of the data's steps, or some would hold two values and some one.
-    step = 10.0 ** -(column.decimals if column.decimals is not None else 300)
-    width = max(np.ceil((high - low) / 24 / step), 1) * step if step > 1e-9 else (high - low) / 24 or column.deviation
-    bins = (low - min(step, width) / 2 + width * np.arange(int((high - low) / width) + 2)).tolist()
-    real_weights, drawn_weights = (np.full(len(values), 1 / max(len(values), 1)) for values in ordinary)
-    axes.hist(ordinary[0], bins, weights=real_weights, color=BLUE, histtype="stepfilled", alpha=0.45)
-    axes.hist(ordinary[1], bins, weights=drawn_weights, color=ORANGE, histtype="step", linewidth=1.5)
-    axes.set(yticks=[])
-    axes.locator_params(axis="x", nbins=4)
-    other = [1 - len(kept) / len(values) for kept, values in zip(ordinary, (real, drawn), strict=True)]
-    note = f" (missing or special: {other[0]:.0%} real, {other[1]:.0%} sampled)" * any(other)
-    return chart(axes, column.name + note, "tile")
-
-
-def _categories(column: CategoryColumn, real: Array, drawn: Array) -> Picture:
-    names = [short(category, 14) for category in column.categories[:_MOST_BARS]] + ["missing"] * column.has_missing
-    codes = [*range(len(names) - column.has_missing), *[UNSEEN - 1] * column.has_missing]
-    axes, positions = new_axes(size=_CHART_SIZE), np.arange(len(names))
-    for values, colour, shift in ((real, BLUE, -0.2), (drawn, ORANGE, 0.2)):
-        shares = (np.nan_to_num(values, nan=UNSEEN - 1)[:, None] == codes).mean(axis=0)
-        axes.barh(positions + shift, shares, 0.38, color=colour, alpha=0.6 if colour == BLUE else 1)
-    axes.set_yticks(positions, names)
-    axes.invert_yaxis()
-    return chart(axes, column.name, "tile")
-
-
-def row_section(subject: Subject) -> Section:
-    model, schema = subject.model, cast(TableSchema, subject.model.manifest.schema)
-    names = [column.name for column in schema.columns][:_MOST_CHARTS]
-
-    def cells(rows: UserRows) -> list[list[str]]:
-        columns = (
-            [rows[name] for name in names] if isinstance(rows, dict) else rows.reshape(len(rows), -1).T[: len(names)]
-        )
-        return [
-            [shown(float(f"{cell:.4g}") if isinstance(cell, float) else cell) for cell in row]
-            for row in zip(*(c.tolist() for c in columns), strict=True)
+class TableView(View):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.schema, facts = cast(TableSchema, model.manifest.schema), model.kind.facts
+        left_out = self.schema.left_out
+        self._names = [name for why in _NAMING for name in left_out if left_out[name] == why][:1]
+        self._names += filter(None, [facts.group_column])
+        self._times = facts.time_columns or [
+            name for name in left_out if left_out[name] in (DATE, *DATE_PARTS.values())
         ]
-
-    some = cast(Table, subject.rows(np.flatnonzero(subject.normal)[:3]))
-    originals = [list(map(shown, row)) for row in zip(*(some.columns[name].tolist() for name in names), strict=True)]
-    pairs = zip(originals, cells(model.reconstruct(some)), strict=True)
-    compared = [[kind, *row] for pair in pairs for kind, row in zip(("original", "reconstructed"), pair, strict=True)]
-    grids = [
-        Grid(["", *names], compared, "Reconstructions"),
-        Grid(names, cells(model.sample(_SHOWN_ROWS, seed=0).rows), "Samples"),
-    ]
-    if len(some) > 1:
-        grids.append(
-            Grid(
-                names,
-                cells(model.interpolate(some[:2], _SHOWN_ROWS)),
-                "From the first row to the second, through the latent space",
-            )
+        self.beside = [*self._names, *self._times]
+        self.feedback_columns = list(
+            dict.fromkeys([*facts.columns, *filter(None, [facts.group_column]), *facts.time_columns])
         )
-    return Section("Rows", "What the decoder makes, in the data's own units.", grids=grids)
+        self.most_items = min(_MOST_ITEMS, max(100, _MOST_CELLS // len(self.feedback_columns)))
+
+    def score(self, block: Block, tensor: Array) -> Scores:
+        return self.model.score(block.rows)
+
+    def causes(self, block: Block, rows: Array, scores: Scores) -> list[list[Cause]]:
+        return self.model.score(take(block.rows, rows), explain=CAUSES).causes or []
+
+    def details(self, block: Block, rows: Array, tensor: Array, scores: Scores) -> list[Details]:
+        # A number goes as the model read it, so that a file of verdicts has one decimal mark.
+        numbers = {column.name: at for at, column in enumerate(self.schema.columns) if isinstance(column, NumberColumn)}
+        cells = {name: _typed(block, name, rows) for name in {*self.feedback_columns, *self.beside} - set(numbers)}
+        cells |= {name: tensor[rows, at] for name, at in numbers.items()}
+        places = (block.first_row + rows if block.lines is None else block.lines[rows]).tolist()
+        unit, file, causes = "row" if block.lines is None else "line", block.source, self.causes(block, rows, scores)
+
+        def details(at: int) -> dict[str, Any]:
+            return {
+                "file": file,
+                "unit": unit,
+                "line": places[at],
+                "name": " ".join(text_of(cells[name][at]) for name in self._names).strip(),
+                "time": " ".join(text_of(cells[name][at]) for name in self._times).strip(),
+                "causes": in_words(causes[at]),
+                "cells": [text_of(cells[name][at]) for name in self.feedback_columns],
+            }
+
+        return [partial(details, at) for at in range(len(rows))]
+
+    def warnings(self, subject: Subject) -> list[str]:
+        return changed_columns(self.schema, subject)
+
+    def insides(self, subject: Subject) -> list[Section | None]:
+        return table_insides.sections(subject)
 
 
-def schema_section(subject: Subject) -> Section:
-    schema = cast(TableSchema, subject.model.manifest.schema)
-    rows = [[column.name, describe_column(column)] for column in schema.columns[:200]]
-    rows += [[name, f"left out: {reason}"] for name, reason in schema.left_out.items()]
-    return Section("Columns", "What training made of each column.", grids=[Grid(["column", "read as"], rows)])
+def in_words(causes: list[Cause]) -> list[list[str]]:
+    return [[cause.column, shown(cause.observed), shown(cause.expected)] for cause in causes]
+
+
+def _typed(block: Block, name: str, rows: Array) -> Any:
+    if match := match_name(name, block.typed):
+        return pack_column(block.typed[match].take(rows)).tolist()
+    has_it = match_name(name, block.rows.columns) if isinstance(block.rows, Table) else name.isdecimal()
+    return take_column(block.column(name), rows).tolist() if has_it else np.full(len(rows), None)
