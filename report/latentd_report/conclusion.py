@@ -43,7 +43,7 @@ def conclude(subject: Subject) -> Conclusion:
         )
     else:
         share = "most" if flagged > _FAR_MORE * by_chance else "some"
-        reading += f"So chance does not explain {share} of the alarms: either they are real, or normal has changed since training."
+        reading += f"So {share} of the alarms are real, or else normal has changed since training."
     if flagged and len(subject.files) > 1:
         name, (rows, own) = max(subject.files.items(), key=lambda file: file[1][1])
         reading += f" {name} has the most: {own:,} of its {counted(rows, noun)}."

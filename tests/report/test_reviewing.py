@@ -161,7 +161,7 @@ def test_names_and_values_like_html_or_formulas_stay_text(show, tmp_path):
     [
         ("mnist/t10k-images-idx3-ubyte.gz", {"latent": 2, "conditional": True}, "A row for each class"),
         ("cifar10/test", {"normal": ["ship", "truck"]}, "ROC curve"),
-        ("tables/hypothyroid.csv", {"label_column": "Target", "normal": "negative"}, "TSH: 530, expected"),
+        ("tables/hypothyroid.csv", {"label_column": "Target", "normal": "negative"}, "line 33"),
     ],
 )
 def test_public_data_gets_a_whole_offline_page(show, tmp_path, name, settings, words):
