@@ -14,6 +14,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from latentd.errors import InvalidInput
 from latentd.rows import Array
+from latentd_files.pixel_budget import DECODING
 
 MOST_PIXELS = 128_000_000
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
@@ -107,16 +108,23 @@ def decode_image(file: bytes, shape: Sequence[int] | None = None, levels: tuple[
     with _opened(file) as image:
         if (pages := len(_page_numbers(image))) > 1:
             raise InvalidInput(f"it has {pages} pages, and one row is one image; pass each page, or use latentd score")
+        stored = image.width * image.height
         if shape is not None:  # a large JPEG decodes much faster at a fraction of its size
             image.draft(None, (2 * max(shape[:2]),) * 2)
-        _scale_transparent_grey(image)
-        if levels and (values := _deep_values(image, file)) is not None:
-            upright = _eight_bit(values, levels, image)
-        else:
-            ImageOps.exif_transpose(image, in_place=True)
-            white = (0, 1) if image.mode == "F" else _FULL
-            upright = _eight_bit(np.asarray(image), white, image) if image.mode[0] in "IF" else image
-        return _fitted(_on_white(upright), shape or (upright.height, upright.width, 3))
+        # A progressive one is held whole all the same, though in half the bytes.
+        with DECODING.room_for(max(image.width * image.height, stored // 2 * ("progressive" in image.info))):
+            return _decoded(image, file, shape, levels)
+
+
+def _decoded(image: Image.Image, file: bytes, shape: Sequence[int] | None, levels: tuple[int, int] | None) -> Array:
+    _scale_transparent_grey(image)
+    if levels and (values := _deep_values(image, file)) is not None:
+        upright = _eight_bit(values, levels, image)
+    else:
+        ImageOps.exif_transpose(image, in_place=True)
+        white = (0, 1) if image.mode == "F" else _FULL
+        upright = _eight_bit(np.asarray(image), white, image) if image.mode[0] in "IF" else image
+    return _fitted(_on_white(upright), shape or (upright.height, upright.width, 3))
 
 
 def _deep_values(image: Image.Image, file: bytes) -> Array | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 import pyarrow as pa
@@ -62,11 +63,11 @@ class InBucket(Location):
     @contextmanager
     def replacing(self) -> Iterator[BinaryIO]:
         # Arrow completes an upload even when it is dropped halfway, so it only ever gets whole files.
-        with tempfile.NamedTemporaryFile() as spool:
-            yield spool.file  # type: ignore[misc]
-            spool.flush()
+        with tempfile.TemporaryDirectory() as folder:
+            with (spool := Path(folder, "spool")).open("wb") as file:  # closed before Arrow opens it, for Windows
+                yield file
             # Not `copy_files`, which ignores a failed upload and may then store an empty object.
-            with pa.memory_map(spool.name) as whole, self._bucket.open_output_stream(self._key, None) as upload:
+            with pa.memory_map(str(spool)) as whole, self._bucket.open_output_stream(self._key, None) as upload:
                 upload.write(whole.read_buffer())
 
     def replace_folder(self, contents: Mapping[str, bytes]) -> None:

@@ -13,8 +13,10 @@ from latentd.errors import InvalidInput
 from latentd_files.blocks import BLOCK_BYTES, BLOCK_ROWS, Block, ReadPlan
 from latentd_files.cells import BlockMaker
 from latentd_files.sources import Source
+from latentd_files.stores import Disk
 
 _LEAST_SPAN_ROWS = 4 * BLOCK_ROWS
+_FETCHED_BYTES = 2**27
 
 
 def _group_starts(metadata: Any) -> list[int]:
@@ -32,9 +34,21 @@ def spans(source: Source) -> list[range]:
     return [range(start, stop) for start, stop in pairwise([*bounds, starts[-1]])]
 
 
+def _opened(file: Any, is_on_disk: bool) -> Any:
+    """From an object store, where each read is a request, a row group is fetched at once, or a huge one in parts."""
+    if is_on_disk:
+        return pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+    metadata = pq.read_metadata(file)
+    sizes = (metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
+    if max(sizes, default=0) <= _FETCHED_BYTES:
+        return pq.ParquetFile(file, metadata=metadata, pre_buffer=True)
+    for_a_column = max(2**16, _FETCHED_BYTES // max(metadata.num_columns, 16))
+    return pq.ParquetFile(file, metadata=metadata, buffer_size=for_a_column, pre_buffer=False)
+
+
 def read_span(source: Source, plan: ReadPlan, span: range | None) -> Iterator[Block]:
     with source.file.open() as file:
-        parquet = pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+        parquet = _opened(file, isinstance(source.file, Disk))
         starts = _group_starts(parquet.metadata)
         span = range(starts[-1]) if span is None else span
         schema = parquet.schema_arrow

@@ -7,6 +7,7 @@ import math
 import os
 import select
 import stat
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,6 +63,8 @@ class _Arriving(io.FileIO):
         """Waits for the first bytes, and gives all that have then arrived, up to `size`."""
         parts: list[bytes] = []
         left, deadline = size if size and size > 0 else 2**20, math.inf
+        if sys.platform == "win32":  # where only sockets can be waited for
+            return os.read(self.fileno(), left)
         while left and time.monotonic() < deadline and select.select([self], [], [], _PAUSE if parts else None)[0]:
             if not (part := os.read(self.fileno(), left)):
                 break

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import shutil
+import sys
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -87,8 +89,25 @@ class Location(ABC):
 
 
 class Disk(Location):
+    """Its path has forward slashes on Windows too."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path.replace(os.sep, "/"))
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(os.path.abspath(self.path))  # noqa: PTH100, PTH119  (Path would keep "..")
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(os.path.dirname(self.path.rstrip("/")) or ".")  # noqa: PTH120
+
     def resolved(self) -> Self:
-        return type(self)(os.path.realpath(self.path))
+        real = os.path.realpath(self.path)
+        if sys.platform == "linux" and (given := Path(self.path)).exists():
+            leads_there = Path(real).exists() and given.samefile(real)
+            real = real if leads_there else str(_within_another_root(given.absolute()))
+        return type(self)(real)
 
     def check_writable(self) -> None:
         target = Path(self.resolved().path)
@@ -163,6 +182,17 @@ class Disk(Location):
                 retired.rename(target)
             for leftover in (partial, retired):
                 shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _within_another_root(path: Path) -> Path:
+    """Follows all links but /proc/PID/root, which reads as "/" though it leads into another container."""
+    if not path.name:
+        return path
+    folder = _within_another_root(path.parent)
+    found = folder.parent if path.name == ".." else folder / path.name
+    if not found.is_symlink() or re.fullmatch(r"/proc/\d+/root", str(found)):
+        return found
+    return _within_another_root(folder / found.readlink())
 
 
 def _hidden_sibling(target: Path, state: str) -> Path:

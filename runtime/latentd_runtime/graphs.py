@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import logging
-import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 
 from latentd.errors import InvalidInput
+from latentd.forks import at_fork
 from latentd.rows import Array
 from latentd_runtime.cores import usable_cores
 from latentd_runtime.cuda.driver import CudaUnfit, NoCuda, require_cuda
@@ -130,4 +130,4 @@ def _after_fork() -> None:
         graphs._forget_sessions()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
+
+from latentd.forks import at_fork
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -18,7 +19,7 @@ def _pool(helpers: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(helpers, "latentd-run")
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of its parent's threads
+at_fork(after_in_child=_pool.cache_clear)  # a child has none of its parent's threads
 
 
 def shared_map(function: Callable[[A], B], items: Iterable[A], threads: int) -> list[B]:

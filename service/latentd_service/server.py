@@ -13,13 +13,14 @@ from functools import partial
 from typing import Any
 
 from latentd.errors import InvalidInput
+from latentd_files.pixel_budget import DECODING
 from latentd_service import logs
 from latentd_service.crew import CAN_SHARE_PORTS, Crew
 from latentd_service.engine import memory
 from latentd_service.engine.watcher import Watcher
 from latentd_service.listening import Protocol, check_tls
 from latentd_service.security import check_exposure, read_tls, read_tokens
-from latentd_service.settings import ServerOptions
+from latentd_service.settings import MOST_DECODED_PIXELS, ServerOptions
 
 log = logging.getLogger("latentd")
 
@@ -39,6 +40,7 @@ def run(settings: ServerOptions, life: Coroutine[Any, Any, None]) -> None:
     """Set up a process of the server, and its event loop."""
     logs.configure(settings.json_logs)
     memory.tune()
+    DECODING.most = MOST_DECODED_PIXELS
     if sys.platform == "win32":
         asyncio.run(life)
     else:

@@ -14,6 +14,7 @@ MOST_RECEIVED_BYTES = 2**28  # of large requests and answers on their way, over 
 MOST_PARSED_VALUES = 2**22  # in one JSON body or protobuf message; a tensor's bytes are one
 MOST_PARSED_MESSAGES = 2**21
 MOST_JSON_CONTAINERS = 2**18
+MOST_DECODED_PIXELS = 2**25  # at once, in each worker: an 8K frame
 LEAST_BYTES_A_SECOND = 2**12
 MOST_STREAMS = 2048
 SHUTDOWN_GRACE = 25.0  # within the 30 s that Kubernetes allows by default

@@ -11,6 +11,7 @@ import threading
 from functools import cache
 
 from latentd.errors import Unsupported
+from latentd.forks import at_fork
 from latentd_runtime.sessions import first_line, ort
 
 PROVIDER = "CUDAExecutionProvider"
@@ -19,7 +20,7 @@ _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _CAPABILITY = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 
 _STARTING = threading.Lock()  # models may load at the same time
-os.register_at_fork(before=_STARTING.acquire, after_in_parent=_STARTING.release, after_in_child=_STARTING.release)
+at_fork(before=_STARTING.acquire, after_in_parent=_STARTING.release, after_in_child=_STARTING.release)
 
 
 class CudaUnfit(Unsupported):
