@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import posixpath
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Heatmaps:
             for source in sources
             for file in source.files
         ]
-        self._root = posixpath.commonpath([posixpath.dirname(posixpath.abspath(name)) for name in names])
+        self._root = os.path.commonpath([Path(os.path.normpath(Path(name).absolute())).parent for name in names])
         self._existing = {file for file in self._folder.files_below() if file.name.endswith(HEATMAP_SUFFIX)}
 
     def write(self, block: Block, scores: Scores) -> None:
@@ -36,7 +37,7 @@ class Heatmaps:
         for row in range(len(rows)) if self._existing else np.flatnonzero(scores.anomaly).tolist():
             name = rows.names[row] if isinstance(rows, Images) else f"{block.source}-{block.first_row + row}"
             name = f"{name}-{block.pages[row]}" if block.pages is not None and block.pages[row] else name
-            target = self._folder / (posixpath.relpath(str(name), self._root) + HEATMAP_SUFFIX)
+            target = self._folder / (Path(os.path.relpath(str(name), self._root)).as_posix() + HEATMAP_SUFFIX)
             if scores.anomaly[row]:
                 file = rows.files[row] if isinstance(rows, Images) else None
                 pixels = (

@@ -13,6 +13,7 @@ import numpy as np
 from latentd.errors import InvalidInput
 from latentd_batch import ray_engine
 from latentd_batch.heatmaps import Heatmaps
+from latentd_batch.inputs import Inputs
 from latentd_batch.job_folder import JobFolder
 from latentd_batch.models import open_model
 from latentd_batch.outputs import is_folder, output_file
@@ -79,6 +80,7 @@ class Job:
         self._model = open_model(model, "cpu" if on_ray else execution.device)
         self._heatmaps = Heatmaps(task.heatmaps, sources) if task.heatmaps else None
         self._worker = Worker(self._model, task, self._heatmaps)
+        self._inputs = Inputs(sources)
         self._tally = Tally()
         self._series: Destinations | None = None
         self._findings = Findings()
@@ -98,6 +100,9 @@ class Job:
             if self._series and total is not None:
                 self._series.deliver(self._findings)
             succeeded = True
+        except Exception:
+            self._inputs.check_unchanged()  # which would be the cause
+            raise
         finally:
             if gateway := self._execution.pushgateway:
                 share = str((self._execution.share or (0,))[0])
@@ -152,6 +157,7 @@ class Job:
         for unit, first_row, share, table in results:
             self._tally.advance(unit, sizes[unit], Counts.of(table), share)
             yield unit, first_row, table
+        self._inputs.check_unchanged()
 
     def _to_folder(self) -> Counts | None:
         # A wrong column name must not leave a plan behind that the corrected command then conflicts with.
@@ -169,6 +175,7 @@ class Job:
         if done and to_do:
             log.info("resuming: %d of %d shards are already done", len(done), len(shards))
         self._work_on(folder, to_do)
+        self._inputs.check_unchanged()
         return folder.complete()
 
     def _to_lanes(self, plan: dict[str, Any], start: bytes) -> Counts | None:
@@ -179,6 +186,7 @@ class Job:
         count = folder.plan["lanes"]
         all_lanes = [lanes.Lane(number, sources[0], None, 1, sources, count) for number in range(count)]
         self._work_on(folder, [] if lanes.is_joined(folder) else self._share_of(all_lanes), lanes.write_lanes)
+        self._inputs.check_unchanged()
         findings = lanes.join(folder, all_lanes)
         if findings is None:
             return None

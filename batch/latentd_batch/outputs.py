@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable
 
 from latentd.errors import InvalidInput
@@ -14,7 +15,7 @@ _PIPED_FORMATS = ("csv", "jsonl")
 
 
 def is_folder(out: str) -> bool:
-    return out.endswith("/")
+    return out.endswith(("/", os.sep))
 
 
 def output_file(

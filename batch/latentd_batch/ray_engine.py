@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from latentd.errors import Unsupported, needs_extra
+from latentd.errors import Unavailable, Unsupported, needs_extra
 from latentd_batch.heatmaps import Heatmaps
 from latentd_batch.job_folder import JobFolder
 from latentd_batch.models import open_model
@@ -25,6 +26,7 @@ from latentd_runtime.model import Model
 log = logging.getLogger("latentd")
 
 _RESTARTS = 3
+_PATIENCE = 30.0
 _CLUSTER_LANES = 16
 
 
@@ -55,10 +57,13 @@ class _Actor:
             os.chdir(cwd)
         self._worker: Worker | None = None
 
+    def started(self) -> None:
+        pass
+
     def run(
         self, open_worker: Callable[[], Worker], folder: JobFolder, write: Write | None, shard: Shard
     ) -> tuple[Shard, Counts]:
-        # Not in the constructor: its errors reach the driver only as a dead actor, and restarts need small arguments.
+        # Not in the constructor: its errors reach the driver only as a dead actor.
         self._worker = self._worker or open_worker()
         done: list[Counts] = []
         run_shards(self._worker, folder, [shard], lambda shard, counts, share: done.append(counts), write)
@@ -115,13 +120,46 @@ def run_on_ray(
 def _on_actors(
     ray: Any, count: int, on_gpus: bool, job: tuple[object, ...], shards: list[Shard]
 ) -> Iterator[tuple[Shard, Counts]]:
-    actor = ray.remote(num_cpus=1, num_gpus=int(on_gpus), max_restarts=_RESTARTS, max_task_retries=_RESTARTS)(_Actor)
-    actors = [actor.options(scheduling_strategy="SPREAD").remote(Path.cwd()) for _ in range(min(len(shards), count))]
+    """An actor gets a shard only once it has started, since another job may hold its CPU for ever."""
+    kind = ray.remote(num_cpus=1, num_gpus=int(on_gpus))(_Actor).options(scheduling_strategy="SPREAD")
     shared = [ray.put(argument) for argument in job]
+    waiting, idle, losses = deque(shards), list[Any](), Counter[int | None]()
+    awaited: dict[Any, tuple[Any, Shard | None]] = {}  # with no shard, an actor's start
+
+    def start_actor() -> None:
+        actor = kind.remote(Path.cwd())
+        awaited[actor.started.remote()] = actor, None
+
     try:
-        yield from ray.util.ActorPool(actors).map_unordered(lambda free, shard: free.run.remote(*shared, shard), shards)
-    except ray.exceptions.RayTaskError as error:
-        raise error.cause from None
+        for _ in range(min(len(shards), max(count, 1))):
+            start_actor()
+        while waiting or any(shard for _, shard in awaited.values()):
+            while waiting and idle:
+                free, next_shard = idle.pop(), waiting.popleft()
+                awaited[free.run.remote(*shared, next_shard)] = free, next_shard
+            done, _ = ray.wait(list(awaited), timeout=_PATIENCE)
+            if not done:
+                if not any(shard for _, shard in awaited.values()):
+                    log.warning("waiting for a free %s in the Ray cluster", "GPU" if on_gpus else "CPU")
+                continue
+            actor, shard = awaited.pop(done[0])
+            try:
+                outcome = ray.get(done[0])
+            except ray.exceptions.RayTaskError as error:
+                raise error.cause from None
+            except ray.exceptions.RayError as error:  # its process or its node has gone
+                losses[key := shard.number if shard else None] += 1
+                what = f"the rows of {shard.source.name}" if shard else "its start"
+                if losses[key] > _RESTARTS * (1 if shard else max(count, 1)):
+                    raise Unavailable(f"Ray lost an actor each time during {what}: {type(error).__name__}") from None
+                log.warning("Ray lost an actor during %s, and another takes over", what)
+                ray.kill(actor)
+                waiting.extendleft([shard] if shard else [])
+                start_actor()
+            else:
+                idle.append(actor)
+                if shard:
+                    yield outcome
     finally:
-        for each in actors:
-            ray.kill(each)
+        for actor in [*idle, *(actor for actor, _ in awaited.values())]:
+            ray.kill(actor)

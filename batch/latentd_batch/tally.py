@@ -37,7 +37,7 @@ class Tally:
 
         registry = CollectorRegistry()
         for name, meaning, value in (
-            ("rows", "Rows that this run wrote.", self.counts.rows),
+            ("written_rows", "Rows that this run wrote.", self.counts.rows),
             ("anomalies", "Rows that this run flagged.", self.counts.anomalies),
             ("bad_rows", "Rows that this run marked with an error.", self.counts.bad_rows),
             ("seconds", "How long this run took.", self.seconds),

@@ -258,7 +258,8 @@ def test_metrics_are_pushed_to_a_real_pushgateway(models, lake, tmp_path):
         finally:
             gateway.kill()
     assert any(
-        line.startswith("latentd_batch_rows{") and 'model="pumps"' in line and line.endswith(" 30000") for line in lines
+        line.startswith("latentd_batch_written_rows{") and 'model="pumps"' in line and line.endswith(" 30000")
+        for line in lines
     )
 
 
