@@ -18,10 +18,18 @@ from latentd.client.connection import Connection
 from latentd.client.dispatcher import Dispatcher
 from latentd.client.pending import Pending
 from latentd.client.stream import Target
-from latentd.errors import Error, InvalidInput, RowsNotIndependent
+from latentd.errors import Error, InvalidInput, RowsNotIndependent, Unsupported
 from latentd.operations import SCORE, Awaited, Blocking, models
 from latentd.operations.pieces import Piecewise, run, run_awaited
 from latentd.results import ModelInfo, ModelList, Result
+
+
+def _refuse_if_forked() -> None:
+    if Connection.forked:
+        raise Unsupported(
+            "this process was forked while a client was connected, which gRPC doesn't survive. "
+            "Close the clients before forking, or start processes with spawn"
+        )
 
 
 class _Remote:
@@ -42,6 +50,7 @@ class _Remote:
 
         `ca`, `cert` and `key` are PEM files or their bytes, and each implies `tls`.
         """
+        _refuse_if_forked()
         addresses = [address] if isinstance(address, str) else list(address)
         if not addresses:
             raise InvalidInput("a client needs at least one address")
@@ -87,6 +96,7 @@ class _Remote:
         return bool(call.state or self._dispatcher.has_series) and call.operation is SCORE and not call.indivisible
 
     def _submit(self, call: Call[Any], deadline: float, waiter: Any) -> Pending:
+        _refuse_if_forked()
         pending = Pending(call, deadline, waiter)
         if not self._connection.started:
             self._connection.start()

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import threading
 import time
+from typing import ClassVar
 
 import grpc
 
 from latentd.client.dispatcher import Dispatcher
 from latentd.client.stream import Stream, Target
 from latentd.errors import DeadlineExceeded, Error, Overloaded, Unauthenticated, Unavailable
+from latentd.forks import at_fork
 
 # How long calls wait for a server to come back before they fail.
 PATIENCE = 5.0
 
 
 class Connection:
+    _open: ClassVar[set[Connection]] = set()
+    # A fork took over open connections without their threads. gRPC then hangs or aborts, on new channels too.
+    forked: ClassVar[bool] = False
+
     def __init__(self, channels: dict[str, grpc.Channel], dispatcher: Dispatcher, target: Target) -> None:
         self._channels = channels
         self._dispatcher = dispatcher
@@ -30,14 +36,18 @@ class Connection:
         with self._lock:
             if not self.started:
                 self.started = True
+                self._open.add(self)
                 for address in self._channels:
                     threading.Thread(target=self._keep, args=(address,), daemon=True, name="latentd").start()
 
     def close(self) -> None:
+        if self.forked:  # the sockets are the parent's
+            return
         self._dispatcher.closed.set()
         for channel in self._channels.values():
             channel.close()
         self._dispatcher.settle_if_closed()
+        self._open.discard(self)
 
     def report_abandoned(self) -> None:
         """Have the streams tell their servers of calls that nobody waits for."""
@@ -84,3 +94,10 @@ class Connection:
         if isinstance(error, Unauthenticated) or now - self._unreachable_since > PATIENCE:
             self._dispatcher.fail_waiting(error)
             self._unreachable_since = None
+
+
+def _note_fork() -> None:
+    Connection.forked = bool(Connection._open)
+
+
+at_fork(after_in_child=_note_fork)
