@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import math
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import msgspec
 
@@ -83,6 +87,14 @@ def model_facts(files: ModelFiles) -> dict[str, Any]:
     }
 
 
+def curl_line(files: ModelFiles) -> str:
+    row, route = files.manifest.schema.example_row(), f"localhost:8080/v1/models/{quote(files.name, safe='')}"
+    if isinstance(row, Path):
+        return shlex.join(["curl", f"{route}/score", "-F", f"rows=@{row}"])
+    method, body = ("sample", {"count": 1}) if row is None else ("score", {"rows": [row], "explain": 1})
+    return shlex.join(["curl", f"{route}/{method}", "-d", json.dumps(body)])
+
+
 def describe_model(files: ModelFiles) -> str:
     manifest, facts = files.manifest, model_facts(files)
     layers = [
@@ -100,6 +112,7 @@ def describe_model(files: ModelFiles) -> str:
         "Settings:\n" + describe_fields(manifest.settings),
         "Training:\n" + describe_fields({**manifest.training, "prior_components": len(manifest.prior)}),
         f"Calibration: {describe_calibration(manifest)}.",
+        f"Once it is served:\n  {curl_line(files)}",
     ]
     return "\n\n".join(filter(None, sections))
 

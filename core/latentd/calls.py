@@ -59,6 +59,7 @@ class Operation:
     write_response: Callable[[Any, Any, bool], None]  # the message, the result, and whether arrays go as bytes
     read_response: Callable[[Any, Call[Any]], Any]
     arrays: Callable[[Any], dict[str, Array]] | None = None  # its result, for protocols of named tensors
+    records: Callable[[Any], dict[str, Any]] | None = None  # the same for JSON, with an entry a row under "results"
 
     def __repr__(self) -> str:
         return self.name

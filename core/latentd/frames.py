@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -32,14 +32,19 @@ class Tabular:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """A dict for each row."""
         columns = self.columns()
-        cells = (column if isinstance(column, list) else column.tolist() for column in columns.values())
-        return (dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True))
+        return iter(
+            records_of({name: cells if isinstance(cells, list) else cells.tolist() for name, cells in columns.items()})
+        )
 
     def _repr_html_(self) -> str:
         columns = dict(list(self.columns().items())[:_SHOWN_COLUMNS])
         names = range(_SHOWN_ROWS) if self.index is None else self.index[:_SHOWN_ROWS]
         rows = zip(names, *(column[:_SHOWN_ROWS] for column in columns.values()), strict=False)
         return html_table(self.heading(), ["", *columns], rows)
+
+
+def records_of(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=False)) for row in zip(*columns.values(), strict=True)]
 
 
 def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from latentd.calls import DEFAULTS, Call, Cost, Operation, Options, Sizes, index_of, rows_part
 from latentd.errors import InvalidInput
+from latentd.frames import records_of
 from latentd.operations.arguments import LABEL, labels_for, whole
 from latentd.packing import pack
 from latentd.results import Codes, Decoded, Samples, UserRows, text_array
@@ -93,6 +94,15 @@ def drawn_arrays(result: Decoded | Samples) -> dict[str, Array]:
     return {name: text_array(array.tolist()) if array.dtype == object else array for name, array in rows.items()}
 
 
+def drawn_records(result: Decoded | Samples) -> dict[str, Any]:
+    rows = result.rows
+    return {
+        "results": records_of({name: column.tolist() for name, column in rows.items()})
+        if isinstance(rows, dict)
+        else list(rows)
+    }
+
+
 ENCODE = Operation(
     name="encode",
     build=encode,
@@ -104,6 +114,9 @@ ENCODE = Operation(
     write_response=_write_codes,
     read_response=_read_codes,
     arrays=lambda codes: {"mean": codes.mean, "log_variance": codes.log_variance},
+    records=lambda codes: {
+        "results": records_of({"mean": codes.mean.tolist(), "log_variance": codes.log_variance.tolist()})
+    },
 )
 RECONSTRUCT = Operation(
     name="reconstruct",
@@ -116,6 +129,7 @@ RECONSTRUCT = Operation(
     write_response=write_drawn,
     read_response=lambda response, call: Decoded(read_user_rows(response.rows), response.model_version),
     arrays=drawn_arrays,
+    records=drawn_records,
 )
 DECODE = replace(
     RECONSTRUCT,

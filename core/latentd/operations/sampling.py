@@ -11,7 +11,7 @@ import numpy as np
 from latentd.calls import NO_ROWS, Call, Operation, Options
 from latentd.errors import InvalidInput
 from latentd.operations.arguments import LABEL, choice, labels_for, whole
-from latentd.operations.latent import drawing_cost, drawn_arrays, write_drawn
+from latentd.operations.latent import drawing_cost, drawn_arrays, drawn_records, write_drawn
 from latentd.packing import pack
 from latentd.results import Samples
 from latentd.rows import Array
@@ -94,4 +94,5 @@ SAMPLE = Operation(
     write_response=_write_response,
     read_response=_read_response,
     arrays=_arrays,
+    records=lambda samples: {**drawn_records(samples), "latent": samples.latent, "seed": samples.seed},
 )

@@ -8,6 +8,7 @@ from typing import Any
 
 from latentd.calls import DEFAULTS, Call, Cost, Operation, Options, Sizes, check_rate, index_of, rows_part
 from latentd.errors import InvalidInput
+from latentd.frames import records_of
 from latentd.operations.arguments import choice, whole
 from latentd.packing import pack
 from latentd.results import (
@@ -93,6 +94,17 @@ def _arrays(scores: Scores) -> dict[str, Array]:
     return arrays
 
 
+def _records(scores: Scores) -> dict[str, Any]:
+    columns = {name: getattr(scores, name).tolist() for name in ("score", "p_value", "anomaly", "reconstruction_error")}
+    if scores.causes is not None:
+        columns["causes"] = [[cause._asdict() for cause in row] for row in scores.causes]
+    columns |= {name: value for name in ("heatmap", "error") if (value := getattr(scores, name)) is not None}
+    if scores.state is None:
+        return {"results": records_of(columns)}
+    incidents = [incident.as_json() for incident in scores.incidents or ()]
+    return {"results": records_of(columns), "incidents": incidents, "state": scores.state}
+
+
 _JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 SCORE = Operation(
@@ -106,4 +118,5 @@ SCORE = Operation(
     write_response=write_scores,
     read_response=lambda response, call: read_scores(response, call.options),
     arrays=_arrays,
+    records=_records,
 )

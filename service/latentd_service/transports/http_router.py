@@ -1,4 +1,4 @@
-"""An HTTP request from its path to its status: probes, metrics and the Open Inference Protocol."""
+"""An HTTP request from its path to its status: probes, metrics, the Open Inference Protocol and the plain routes."""
 
 from __future__ import annotations
 
@@ -6,22 +6,21 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
-import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from latentd import errors, operations
-from latentd.wire import MAX_MESSAGE_BYTES
 from latentd_runtime.model import Model
 from latentd_service.engine.handler import LIGHT_BYTES, Handler
 from latentd_service.merging import Merger
 from latentd_service.settings import MOST_CALL_ROWS
 from latentd_service.transports import open_inference as protocol
-from latentd_service.transports.decoding import inflated
-from latentd_service.transports.exchange import MERGED_BYTES, SMALL_BYTES, Exchange, too_large
+from latentd_service.transports.exchange import MERGED_BYTES, SMALL_BYTES, Exchange
+from latentd_service.transports.http_answers import JSON, Answer, Route, body_of, json_answer, json_cost
 from latentd_service.transports.http_inference import JSON_LENGTH, Inference, read, write
+from latentd_service.transports.plain_routes import DIRECTIONS, PlainRoutes
 
 _STATUSES: dict[type[errors.Error], int] = {
     errors.InvalidInput: 400,
@@ -33,30 +32,10 @@ _STATUSES: dict[type[errors.Error], int] = {
     errors.Unavailable: 503,
     errors.DeadlineExceeded: 408,  # HTTP calls have no deadline, so their sender was too slow
 }
-Headers = tuple[tuple[bytes, bytes], ...]
-_JSON: Headers = ((b"content-type", b"application/json"),)
-_ADVICE: dict[int, Headers] = {401: ((b"www-authenticate", b"Bearer"),), 429: ((b"retry-after", b"1"),)}
 _JSON_LENGTH = JSON_LENGTH.lower().encode()
-_JSON_COST = 16  # a byte of JSON, in bytes of a tensor
 
 
 _Call = tuple[Inference, str, str, int, Exchange]  # with the model's name and version, and the cost of reading it
-
-
-class Answer(NamedTuple):
-    body: bytes
-    status: int = 200
-    headers: Headers = _JSON
-
-
-class Route(NamedTuple):
-    verb: str
-    answer: Callable[[Exchange, str, str], Awaitable[Answer]]  # takes the model's name and version
-    is_open: bool = False  # to callers without a token
-
-
-def _json(body: Any, status: int = 200) -> Answer:
-    return Answer(msgspec.json.encode(body), status, _JSON + _ADVICE.get(status, ()))
 
 
 @lru_cache(1024)
@@ -88,6 +67,7 @@ class HttpRouter:
         }
         self.routes = {
             **self.admin_routes,
+            **PlainRoutes(handler).routes,
             "/v2": Route("GET", self._server_metadata),
             "/v2/models/*": self._describing(lambda model: protocol.model_metadata(model.info())),
             "/v2/models/*/config": self._describing(lambda m: {"name": m.name, "max_batch_size": MOST_CALL_ROWS}),
@@ -101,10 +81,12 @@ class HttpRouter:
         route = routes.get(pattern)
         try:
             if route is None:
-                answer = _json({"error": "nothing is served at this path"}, 404)
+                answer = json_answer({"error": f"nothing is served at this path. {DIRECTIONS}"}, 404)
             elif scope["method"] != route.verb and (scope["method"], route.verb) != ("HEAD", "GET"):
                 allowed = (b"allow", route.verb.encode())
-                answer = _json({"error": f"this path takes {route.verb}"}, 405)._replace(headers=(*_JSON, allowed))
+                answer = json_answer({"error": f"this path takes {route.verb}. {DIRECTIONS}"}, 405)._replace(
+                    headers=(*JSON, allowed)
+                )
             else:
                 if not route.is_open:
                     self._authenticate(exchange)
@@ -114,7 +96,7 @@ class HttpRouter:
         except (Exception, asyncio.CancelledError) as failure:
             error = exchange.error_for(failure, "infer")
             status = 413 if isinstance(error, errors.Overloaded) and error.fits else _STATUSES.get(type(error), 500)
-            answer = _json({"error": str(error).encode(errors="replace").decode()}, status)
+            answer = json_answer({"error": str(error).encode(errors="replace").decode()}, status)
         if not exchange.received and scope["method"] == "POST" and answer.status != 408:
             await exchange.discard_rest()
         exchange.settle()
@@ -128,13 +110,13 @@ class HttpRouter:
         return Answer(await self._metrics_page(), 200, ((b"content-type", CONTENT_TYPE_LATEST.encode()),))
 
     async def _server_metadata(self, exchange: Exchange, name: str, version: str) -> Answer:
-        return _json(protocol.SERVER_METADATA)
+        return json_answer(protocol.SERVER_METADATA)
 
     def _describing(self, describe: Callable[[Model], Any]) -> Route:
         async def answer(exchange: Exchange, name: str, version: str) -> Answer:
             envelope = exchange.envelope("get_model", name, version)
             return await self._handler.handle(
-                envelope, lambda _: operations.info(), lambda model, _: _json(describe(model))
+                envelope, lambda _: operations.info(), lambda model, _: json_answer(describe(model))
             )
 
         return Route("GET", answer)
@@ -142,7 +124,7 @@ class HttpRouter:
     async def _infer(self, exchange: Exchange, name: str, version: str) -> Answer:
         body, json_length = await body_of(exchange), exchange.header(_JSON_LENGTH)
         size = len(body)
-        cost = min(_JSON_COST * size, MAX_MESSAGE_BYTES // 8 + size)
+        cost = json_cost(size)
         if json_length is not None and len(json_length) < 5:  # nearly all of it is tensors
             cost = size
         if cost <= LIGHT_BYTES:
@@ -172,14 +154,6 @@ class HttpRouter:
 def _probe(findings: Callable[[str, str], dict[str, Any]]) -> Route:
     async def answer(exchange: Exchange, name: str, version: str) -> Answer:
         body = findings(name, version)
-        return _json(body, 200 if all(body.values()) else 503)
+        return json_answer(body, 200 if all(body.values()) else 503)
 
     return Route("GET", answer, is_open=True)
-
-
-async def body_of(exchange: Exchange) -> bytes:
-    if int(exchange.headers.get(b"content-length", 0)) > MAX_MESSAGE_BYTES:
-        raise too_large()
-    exchange.expect()
-    body, encoding = await exchange.body(await exchange.receive()), exchange.header(b"content-encoding")
-    return body if encoding in (None, "identity") else await inflated(exchange, body, str(encoding).lower())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -24,6 +25,10 @@ class ImageSchema(Struct, tag="image", tag_field="kind"):
     @property
     def text_columns(self) -> list[str]:
         return []
+
+    def example_row(self) -> object:
+        """A path stands for a file to upload."""
+        return Path("image.png") if self.dtype == "uint8" else None
 
     def summary(self) -> Summary:
         colours = "grey" if self.channels == 1 else "colour"

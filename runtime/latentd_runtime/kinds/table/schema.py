@@ -66,6 +66,14 @@ class TableSchema(Struct, tag="table", tag_field="kind"):
             isinstance(column, NumberColumn) and column.marks.thousands == "." for column in self.columns
         )
 
+    def example_row(self) -> object:
+        """As JSON holds it. None where it would be too long to show."""
+        row = {
+            column.name: column.categories[0] if isinstance(column, CategoryColumn) else float(f"{column.mean:.4g}")
+            for column in self.columns
+        }
+        return row if len(row) <= _MOST_LISTED_COLUMNS else None
+
     def summary(self) -> Summary:
         columns = [(column.name, describe_column(column)) for column in self.columns]
         if len(columns) > _MOST_LISTED_COLUMNS:  # those that need a look are the ones that are not plain numbers
