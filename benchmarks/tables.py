@@ -21,6 +21,10 @@ from latentd_training import train
 
 MOST_ROWS = 20_000
 MOVED_ROWS = 500
+FEW_ROWS = 300
+SETS = sorted((DATA / "adbench").glob("*.npz"), key=lambda file: file.stem.lower())
+# Every second set by the alphabet. Settings may be chosen on the others, and never on these.
+REPORTED = {file.stem for file in SETS[::2]}
 
 
 class Task(NamedTuple):
@@ -78,7 +82,7 @@ def blamed(model: Model, task: Task, unflagged: Array, seed: int) -> tuple[int, 
     return int(result.anomaly.sum()), int(right[result.anomaly].sum())
 
 
-def measure(file: Path, seeds: list[int], peers: dict[str, Any], contaminate: bool) -> dict[str, float]:
+def measure(file: Path, seeds: list[int], peers: dict[str, Any]) -> dict[str, float]:
     figures = defaultdict(list)
     for seed in seeds:
         task = make_task(file, seed)
@@ -99,37 +103,70 @@ def measure(file: Path, seeds: list[int], peers: dict[str, Any], contaminate: bo
         flagged, right = blamed(model, task, ~result.anomaly, seed)
         figures["moved"].append(flagged)
         figures["blamed"].append(right)
-        if contaminate:
+        if seed == seeds[0]:
             dirty = make_task(file, seed, contaminated=True)
             figures["latentd dirty"].append(
                 detection(latentd_model(dirty.training, seed).score(dirty.test).score, dirty.is_anomaly)[0]
             )
             figures["kNN dirty"].append(detection(knn(dirty.training, seed)(dirty.test), dirty.is_anomaly)[0])
+    for seed in range(max(seeds) + 1, 10) if figures["rows"][0] < FEW_ROWS else ():
+        task = make_task(file, seed)
+        flagged_normal = latentd_model(task.training, seed).score(task.test[~task.is_anomaly]).anomaly
+        figures["false alarms"].append(100 * flagged_normal.mean())
     return {name: float(np.mean(values)) for name, values in figures.items()}
+
+
+def print_gains(sets: dict[str, dict[str, float]]) -> None:
+    gains = {name: figures["latentd AUROC"] - figures["kNN AUROC"] for name, figures in sets.items()}
+    halves = {
+        "chose no setting": REPORTED,
+        "the same, without Wilt": REPORTED - {"Wilt"},
+        "chose the settings": gains.keys() - REPORTED,
+        "all": gains.keys(),
+    }
+    by_half = {half: [gains[name] for name in names if name in gains] for half, names in halves.items()}
+    print_table(
+        "AUROC, less kNN's",
+        ["sets", "count", "mean", "median", "worst"],
+        ([half, len(some), np.mean(some), np.median(some), min(some)] for half, some in by_half.items() if some),
+    )
+
+
+def print_false_alarms(sets: dict[str, dict[str, float]]) -> None:
+    sizes = {f"under {FEW_ROWS}": (0, FEW_ROWS), f"{FEW_ROWS} or more": (FEW_ROWS, np.inf), "any": (0, np.inf)}
+    rates = {
+        size: [figures["false alarms"] for figures in sets.values() if least <= figures["rows"] < most]
+        for size, (least, most) in sizes.items()
+    }
+    print_table(
+        "False alarms when asked for 1%, in %",
+        ["training rows", "sets", "mean", "lowest", "highest"],
+        ([size, len(some), np.mean(some), min(some), max(some)] for size, some in rates.items() if some),
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", type=Path, default=sorted((DATA / "adbench").glob("*.npz")))
+    parser.add_argument("files", nargs="*", type=Path, default=SETS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--quick", action="store_true", help="beside kNN alone, and without contamination")
+    parser.add_argument("--quick", action="store_true", help="beside kNN alone")
     options = parser.parse_args()
     peers = {"kNN": knn} if options.quick else {"kNN": knn, "Isolation Forest": isolation_forest, "PyOD VAE": pyod_vae}
     print_hardware()
     for fit in (latentd_model, *peers.values()):  # so that no timing includes an import
         fit(np.random.default_rng(0).normal(size=(64, 4)), 0)
-    sets = {file.stem: measure(file, options.seeds, peers, not options.quick) for file in options.files}
+    sets = {file.stem: measure(file, options.seeds, peers) for file in options.files}
     detectors = ["latentd", *peers]
 
-    def mean(figure: str, least_rows: int = 0) -> float:
-        return float(np.mean([figures[figure] for figures in sets.values() if figures["rows"] > least_rows]))
+    def mean(figure: str) -> float:
+        return float(np.mean([figures[figure] for figures in sets.values()]))
 
     print_table(
-        "AUROC by set",
+        "AUROC by set; * chose no setting",
         ["set", "training rows", *detectors, "false alarms, %", "cause 1, %"],
         (
             [
-                name,
+                name + "*" * (name in REPORTED),
                 f"{f['rows']:,.0f}",
                 *(f[f"{d} AUROC"] for d in detectors),
                 f["false alarms"],
@@ -143,14 +180,11 @@ def main() -> None:
         ["", *detectors],
         ([kind, *(f"{mean(f'{d} {kind}'):.2f}" for d in detectors)] for kind in ("AUROC", "AP")),
     )
-    large = [figures["false alarms"] for figures in sets.values() if figures["rows"] > 2000]
-    print(
-        f"\nFalse alarms on sets of over 2,000 training rows: {np.mean(large):.2f}% "
-        f"({min(large):.2f} to {max(large):.2f})"
-    )
-    print(f"The moved column is cause 1 for {mean('blamed') / mean('moved'):.1%} of the rows then flagged")
+    print_gains(sets)
+    print_false_alarms(sets)
+    print(f"\nThe moved column is cause 1 for {mean('blamed') / mean('moved'):.1%} of the rows then flagged")
+    print(f"AUROC with 1% anomalies in training: latentd {mean('latentd dirty'):.2f}, kNN {mean('kNN dirty'):.2f}")
     if not options.quick:
-        print(f"AUROC with 1% anomalies in training: latentd {mean('latentd dirty'):.2f}, kNN {mean('kNN dirty'):.2f}")
         print_table(
             "Seconds, on the sets of over 5,000 training rows",
             ["set", "train", "PyOD", "ratio", "score", "PyOD", "ratio"],

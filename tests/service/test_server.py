@@ -82,7 +82,7 @@ def test_metrics_count_calls_rows_alarms_and_gaps(models, table_model):
         assert server.metric("unseen_values_total", column="mode") == 7
         assert server.metric("missing_values_total", column="vibration") == np.isnan(rows["vibration"]).sum()
         assert server.metric("model_info", version=table_model.version, device=table_model.device) == 1
-        assert (server.metric("false_alarm_rate"), server.metric("calibration_rows")) == (0.01, 800)
+        assert (server.metric("false_alarm_rate"), server.metric("calibration_rows")) == (0.01, 4000)
         text = http(f"{server.url}/metrics")[1].decode()
     assert all(line.startswith(("#", "latentd_")) for line in text.splitlines()) and "etc" not in text
     assert subprocess.run([program("promtool"), "check", "metrics"], input=text, text=True).returncode == 0

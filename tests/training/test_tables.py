@@ -203,21 +203,6 @@ def test_samples_are_valid_rows_with_the_datas_spread_and_no_copies(table_model)
     assert ratios.between(0.8, 1.25).all() and drawn["flow"].corr(drawn["speed"]) > 0.95 and len(drawn.merge(real)) < 10
 
 
-def test_no_serving_file_holds_a_training_row(array_model):
-    import onnx
-
-    graph = onnx.load_from_string(array_model.files.graphs["scorer.onnx"]).graph
-    tensors = [
-        *graph.initializer,
-        *(attribute.t for node in graph.node for attribute in node.attribute if attribute.t.dims),
-    ]
-    arrays = [onnx.numpy_helper.to_array(tensor) for tensor in tensors]
-    centre, spread = [array for array in arrays if array.shape == (10,) and array.dtype == float][:2]
-    points = np.concatenate([array for array in arrays if array.shape == (1024, 10)]) * spread + centre
-    rows = correlated(10_000)
-    assert 0.02 < min(np.abs(rows - point).max(axis=1).min() for point in points) < 0.3
-
-
 def test_from_keeps_the_schema_and_settings_and_learns_the_new_rows(tmp_path):
     train(pumps(500), tmp_path / "old", ignore="vibration", latent=3, false_alarm_rate=0.05)
     moved = {**pumps(500, seed=1), "mode": ["reverse"] * 500, "added": NOISE[:500]}

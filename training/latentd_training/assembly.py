@@ -15,7 +15,6 @@ from latentd_runtime.cores import usable_cores
 from latentd_runtime.folder import ModelFiles
 from latentd_runtime.graph_names import SCORER
 from latentd_runtime.manifest import Component, Labels, Manifest
-from latentd_runtime.recalibration import raw_scores
 from latentd_runtime.sessions import CpuSession
 from latentd_training.data.splits import Split
 from latentd_training.graphs import export_graphs
@@ -46,7 +45,7 @@ def assemble(trainer: Trainer, kind: Kind, split: Split, generator: np.random.Ge
     widest = max(output[0].numel() for output in outputs.values()) * vae.observation.examples_per_row
     batch_rows = int(np.clip(_CACHED_FLOATS // widest, 1, 256))
     scorer = CpuSession(graphs[SCORER], batch_rows, usable_cores())
-    scores, hottest = raw_scores(kind.schema, scorer.run, [kind.calibration_rows(held_out)])
+    scores, hottest = kind.normal_scores(score, scorer.run, split)
 
     lone_class = examples.classes if len(examples.classes) == 1 else []
     last_check = trainer.history.checks[-1]

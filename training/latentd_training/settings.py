@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 import os
 import re
 import tomllib
@@ -18,6 +19,7 @@ from latentd.errors import InvalidInput
 from latentd.values import match_name, text_of
 from latentd_files.locations import locate
 from latentd_runtime.folder import read_folder
+from latentd_runtime.kinds.table.schema import Limits
 from latentd_runtime.manifest import Manifest
 
 Count = Annotated[int, Meta(ge=1)]
@@ -34,6 +36,7 @@ class Settings(msgspec.Struct, kw_only=True):
     categorical: list[str] = []
     numeric: list[str] = []
     missing: list[str] = []
+    range: list[str] = []
     weight_column: str | None = None
     time: str = "auto"  # or "none", or its columns
     group: str | None = None
@@ -66,7 +69,7 @@ class Settings(msgspec.Struct, kw_only=True):
 
 _OF_ONE_RUN = ("encoding", "header_row", "sheet", "format", "on_bad_row")  # which `--from` does not take over
 _COLUMN_LISTS = ("ignore", "categorical", "numeric")
-_TEXT_LISTS = ("normal", "missing", *_COLUMN_LISTS)
+_TEXT_LISTS = ("normal", "missing", "range", *_COLUMN_LISTS)
 
 
 def resolve_settings(
@@ -84,6 +87,10 @@ def resolve_settings(
         named = [column for role in _COLUMN_LISTS for column in given.get(role, ())]
         for role in _COLUMN_LISTS:
             merged[role] = [column for column in merged.get(role, ()) if not match_name(column, named)]
+        if "range" in given:  # and it loses the range that they gave it
+            ranged = [parse_range(text)[0] for text in given["range"]]
+            kept = [text for text in merged.get("range", ()) if not match_name(parse_range(text)[0], ranged)]
+            given["range"] = [*kept, *given["range"]]
         merged.update(given)
     settings = Settings(**merged)
     check_rate(settings.false_alarm_rate)
@@ -95,6 +102,17 @@ def resolve_settings(
     if settings.backbone and settings.arch not in ("auto", "features"):
         raise InvalidInput("--backbone goes with --arch features")
     return settings, earlier
+
+
+def parse_range(text: str) -> tuple[str, Limits]:
+    name, _, ends = text.rpartition("=")
+    try:
+        least, most = (float(end) if end.strip() else None for end in ends.split(":"))
+    except ValueError:
+        name = ""
+    if not name or not (-math.inf if least is None else least) <= (math.inf if most is None else most):
+        raise InvalidInput(f"--range takes COLUMN=LOW:HIGH, such as age=0:120 or speed=0:, and got {text!r}")
+    return name, (None if least == -math.inf else least, None if most == math.inf else most)
 
 
 def _read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -112,9 +130,15 @@ def _known(typed: str) -> str:
     return name
 
 
+def _typed_ends(ends: Any) -> str:
+    return ":".join("" if end is None else str(end) for end in ends) if isinstance(ends, list | tuple) else str(ends)
+
+
 def _checked(name: str, value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if name == "range" and isinstance(value, Mapping):
+        value = [f"{column}={_typed_ends(ends)}" for column, ends in value.items()]
     if name in _TEXT_LISTS:
         value = [text_of(item) for item in (value if isinstance(value, list | tuple | set | range) else [value])]
     elif name in ("hidden", "image_size") and isinstance(value, str | int):

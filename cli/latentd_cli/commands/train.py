@@ -32,6 +32,10 @@ def train(
     missing: Annotated[
         list[str] | None, Option(metavar="VALUE", help="A value that means missing. Repeatable.")
     ] = None,
+    range: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=LOW:HIGH", help="A value outside is an alarm. Either end may be empty. Repeatable."),
+    ] = None,
     weight_column: Annotated[str | None, Option(metavar="COLUMN", help="How much each row counts.")] = None,
     time: Annotated[
         str | None,

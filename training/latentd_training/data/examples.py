@@ -45,7 +45,9 @@ class Examples:
     def without(self, errors: Mapping[int, InvalidInput]) -> Examples:
         """Less these bad rows."""
         _report_skipped(len(errors), self.place(errors[min(errors)]))
-        good = np.delete(np.arange(len(self.rows)), list(errors))
+        return self.only(np.delete(np.arange(len(self.rows)), list(errors)))
+
+    def only(self, good: Array) -> Examples:
         weights = None if self.weights is None else self.weights[good]
         rows, labels, origins = take(self.rows, good), self.labels[good], self._origins[good]
         return replace(self, rows=rows, labels=labels, weights=weights, _origins=origins)

@@ -17,6 +17,8 @@ _VALIDATION_SHARE = 0.04
 _MOST_VALIDATION_ROWS = 2000
 _BLOCKS = 10
 _SHORTEST_BLOCK = 12
+_FOLDS = 5
+_FEW_ROWS = 500  # then a fold is half as large, since the rows that it takes away are missed more
 
 
 class Split(NamedTuple):
@@ -39,6 +41,15 @@ def split(count: int, labels: Array, generator: np.random.Generator) -> Split:
     parts = *_hold_out(rest, held, blocks, generator), calibration
     # Class by class, or taking every nth row of a part could miss one.
     return Split(*(rows[np.argsort(labels[rows], kind="stable")] for rows in parts))
+
+
+def folds_of(labels: Array) -> Array:
+    """A fold for each row. Folds are made of contiguous blocks too."""
+    count = len(labels)
+    folds = 2 * _FOLDS if count < _FEW_ROWS else _FOLDS
+    blocks = folds * int(np.clip(count // (folds * _SHORTEST_BLOCK * len(np.unique(labels))), 1, _BLOCKS))
+    places = np.argsort(_interleaved(labels))
+    return places * blocks // count % folds
 
 
 def _interleaved(labels: Array) -> Array:

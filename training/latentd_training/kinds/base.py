@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from latentd.rows import Array
 from latentd_runtime.folder import ModelFiles
+from latentd_runtime.kinds.base import RunScorer
 from latentd_runtime.manifest import Schema
+from latentd_runtime.recalibration import raw_scores
 from latentd_training.data.examples import Examples
 from latentd_training.data.splits import Split
 from latentd_training.networks.base import Network
@@ -70,8 +72,9 @@ class Kind(ABC):
         textbook = {"reconstruction": Reconstruction, "elbo": Elbo}.get(self.settings.score)
         return textbook(trained.vae) if textbook else self.default_score(trained)
 
-    def calibration_rows(self, held_out: Array) -> Array:
-        return held_out
+    def normal_scores(self, score: Score, scorer: RunScorer, parts: Split) -> tuple[Array, Array | None]:
+        """What `fit_calibration` takes. `scorer` runs the exported `score`."""
+        return raw_scores(self.schema, scorer, [self.tensor[parts.calibration]])
 
     def facts(self) -> dict[str, Any]:
         """For the `training` field of model.json."""

@@ -24,6 +24,8 @@ def read_as_its_kind(given: Given) -> Kind:
         return read_table(given)
     if given.settings.group or given.settings.time not in ("auto", "none"):
         raise InvalidInput("--time and --group are for tables, and these are images")
+    if given.settings.range:
+        raise InvalidInput("--range is for tables, and these are images")
     found = images.survey((block for block in given.blocks() if len(block.rows)), given.settings.skips_bad_rows)
     arch = images.choose_arch(found, given.settings, earlier.training["arch"] if earlier else None)
     return PhotographKind(given, found) if arch == "features" else PixelKind(given, found, arch)

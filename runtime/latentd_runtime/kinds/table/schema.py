@@ -6,6 +6,7 @@ index or `UNSEEN`, a missing value as NaN.
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
@@ -24,6 +25,9 @@ DATE_PARTS = {
 
 _MOST_LISTED_COLUMNS = 60
 
+# The least and the most, of which either may be open.
+Limits: TypeAlias = tuple[float | None, float | None]
+
 
 class NumberColumn(Struct, tag="number", tag_field="kind", omit_defaults=True):
     name: str
@@ -36,6 +40,19 @@ class NumberColumn(Struct, tag="number", tag_field="kind", omit_defaults=True):
     specials: list[float] = []  # far-out repeated values, each a state of its own
     has_missing: bool = False
     marks: Marks = Marks()  # for text such as "1,234", as the training data wrote it
+    limits: Limits | None = None  # an ordinary number past them always raises an alarm
+
+    @property
+    def possible(self) -> tuple[float, float]:
+        """The limits, with room for a value that has passed through float32 or some arithmetic."""
+        least, most = self.limits or (None, None)
+        return (
+            -math.inf if least is None else least - self._room(least),
+            math.inf if most is None else most + self._room(most),
+        )
+
+    def _room(self, limit: float) -> float:
+        return min(1e-7 * abs(limit), 1e-3 * self.deviation) + 1e-9 * self.deviation
 
 
 class CategoryColumn(Struct, tag="category", tag_field="kind", omit_defaults=True):
@@ -94,4 +111,7 @@ def describe_column(column: ColumnSchema) -> str:
             + (f"always {column.low:g}" if column.low == column.high else f"{column.low:g} to {column.high:g}")
         ]
         parts += [f"{special:g} is a state of its own" for special in column.specials]
+        ends = zip(("below", "above"), column.limits or (), strict=False)
+        if past := [f"{side} {limit:g}" for side, limit in ends if limit is not None]:
+            parts[0] += f", never {' or '.join(past)}"
     return "; ".join([*parts, "some missing"] if column.has_missing else parts)

@@ -20,14 +20,13 @@ class Corruption(nn.Module):
     keep: Tensor
     added: Tensor
     marks: Tensor
-    members: Tensor
     weights: Tensor
 
     def __init__(self, numbers: int, states: States, hidden: int) -> None:
         super().__init__()
         count, variables = min(_POOL_ROWS, max(1024, _POOL_VALUES // (numbers + states.width))), numbers + states.groups
         self.head = nn.Linear(hidden, 1 + variables)
-        self._numbers = numbers
+        self._numbers, self.by_group = numbers, states.by_group
 
         # Odd rows are corrupted: half a little in every number, and half a lot in a few columns.
         few = torch.rand(count, variables) < 0.3 * torch.rand(count, 1) ** 2
@@ -42,7 +41,6 @@ class Corruption(nn.Module):
             "keep": torch.cat([torch.ones(count, numbers), 1 - swapped], 1),
             "added": torch.cat([noise, new_states], 1),
             "marks": torch.cat([(noise != 0).any(1, keepdim=True), noise.abs() > 1], 1).float(),
-            "members": states.members,
             "weights": _HEAD_WEIGHT * torch.tensor([variables] + [1 / 3] * variables),
         }.items():
             self.register_buffer(name, buffer, persistent=False)
@@ -51,11 +49,11 @@ class Corruption(nn.Module):
         count, pool = len(clean), len(self.added)
         start = int(torch.randint(max(1, pool - count), ()))
         rows = slice(start, start + count) if count < pool else torch.arange(count, device=clean.device) % pool
-        if not len(self.members):
+        if clean.shape[1] == self._numbers:
             return TrainingBatch(clean + self.added[rows], clean, self.marks[rows])
         shown = torch.addcmul(self.added[rows], clean, self.keep[rows])
         # A swap may have drawn the state that the cell already had.
-        changed = ((shown - clean)[:, self._numbers :].abs() @ self.members).clamp(max=1)
+        changed = self.by_group((shown - clean)[:, self._numbers :].abs()).clamp(max=1)
         marks = torch.cat([self.marks[rows], changed], 1)
         marks[:, 0] = torch.maximum(marks[:, 0], changed.amax(1))
         return TrainingBatch(shown, clean, marks)

@@ -16,24 +16,29 @@ from latentd.errors import InvalidInput
 from latentd.rows import Array
 from latentd.values import listing, match_name
 from latentd_runtime.folder import ModelFiles
+from latentd_runtime.kinds.base import RunScorer
 from latentd_runtime.kinds.table.codec import TableCodec
 from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn, TableSchema
 from latentd_runtime.model import Model
 from latentd_training.data.given import Given
-from latentd_training.data.splits import Split
+from latentd_training.data.splits import Split, folds_of
 from latentd_training.kinds.base import Kind, Trained
+from latentd_training.kinds.table.limits import rows_within_range, set_limits
 from latentd_training.kinds.table.marginals import fit_marginals
 from latentd_training.kinds.table.observation import TableObservation
 from latentd_training.kinds.table.schema import infer_schema
-from latentd_training.kinds.table.score import TableScore, WithUnknowns
+from latentd_training.kinds.table.score import Folds, TableScore
+from latentd_training.kinds.table.unknowns import WithUnknowns
 from latentd_training.observation import Observation
 from latentd_training.recipes import Recipe
-from latentd_training.scores import Score
+from latentd_training.scores import Score, in_batches, run
 
 log = logging.getLogger("latentd")
 
 _MARGINAL_VALUES = 2**17
-_SCALING_ROWS = 2000
+_ENOUGH_HELD_OUT = 2000
+_MOST_MEASURED_ROWS = 50_000
+_MOST_MEASURED_VALUES = 2**24
 
 
 class TableKind(Kind):
@@ -52,15 +57,19 @@ class TableKind(Kind):
         self.examples = given.examples(given.blocks())
         before = cast(TableSchema, given.earlier.schema) if given.earlier else None
         try:
-            while True:  # bad rows must leave no trace in the schema
+            while True:  # rows that are left out must leave no trace in the schema
                 self.schema = infer_schema(
                     self.examples.rows, given.first.unnamed, settings, before, self.examples.marks
                 )
                 read = TableCodec(self.schema).read(self.examples.rows, settings.skips_bad_rows)
-                if not (read.errors and settings.skips_bad_rows):
+                if read.errors and settings.skips_bad_rows:
+                    self.examples = self.examples.without(read.errors)
+                    continue
+                self.tensor = read.checked()
+                set_limits(self.schema, self.tensor, settings)
+                if (within := rows_within_range(self.schema, self.tensor, settings)).all():
                     break
-                self.examples = self.examples.without(read.errors)
-            self.tensor = read.checked()
+                self.examples = self.examples.only(np.flatnonzero(within))
         except InvalidInput as error:
             raise self.examples.place(error) from None
         told = [*settings.ignore, settings.label_column or "", settings.weight_column or ""]
@@ -85,28 +94,48 @@ class TableKind(Kind):
         )
 
     def default_score(self, trained: Trained) -> Score:
-        return TableScore(trained.vae, trained.fitted, self._scaling_rows(trained.split))
+        return TableScore(trained.vae, self._folds(trained.split)[1])
 
     def score(self, trained: Trained) -> Score:
-        all_rows = torch.from_numpy(self.tensor)
-        return WithUnknowns(super().score(trained), self.schema, all_rows, self._scaling_rows(trained.split))
+        if self.settings.score == "auto":
+            rows, folds = self._folds(trained.split)
+            score: Score = (crossed := TableScore(trained.vae, folds))
+            rows, usual = rows[folds.folds >= 0], crossed.normal_scores
+        else:
+            score, rows = super().score(trained), trained.split.calibration
+            usual = in_batches(lambda some: score(run(trained.vae, some))[0], torch.from_numpy(self.tensor[rows]))
+        whole = WithUnknowns(score, self.schema, torch.from_numpy(self.tensor), usual)
+        self._normal_scores = (usual + in_batches(whole.penalty, self._as_if_new(rows))).numpy()
+        return whole
 
-    def calibration_rows(self, held_out: Array) -> Array:
+    def normal_scores(self, score: Score, scorer: RunScorer, parts: Split) -> tuple[Array, Array | None]:
+        return self._normal_scores, None
+
+    def _folds(self, parts: Split) -> tuple[Array, Folds]:
+        """Where the held-out rows are too few for a steady threshold, every row takes its turn."""
+        count, weights = len(self.tensor), self.examples.weights
+        is_held_out = np.isin(np.arange(count), parts.calibration)
+        folds = is_held_out - 1 if is_held_out.sum() >= _ENOUGH_HELD_OUT else folds_of(self.examples.labels)
+        generator = np.random.default_rng(self.settings.seed)
+        rows = generator.permutation(count)
+        if weights is not None:
+            rows = rows[np.argsort(generator.exponential(size=count) / weights[rows])]
+        most = min(_MOST_MEASURED_ROWS, max(1000, _MOST_MEASURED_VALUES // self.tensor.shape[1]))
+        rows = rows[(np.arange(count) < most) | (is_held_out[rows] & (is_held_out[rows].cumsum() <= most))]
+        return rows, Folds(torch.from_numpy(self.tensor[rows]), self._as_if_new(rows), folds[rows], is_held_out[rows])
+
+    def _as_if_new(self, rows: Array) -> Tensor:
         """A category that occurs once would be unknown had its row come later, and new rows will bring as many."""
-        marked = held_out.copy()
+        marked = self.tensor[rows]
         for index, column in enumerate(self.schema.columns):
-            if isinstance(column, CategoryColumn):
+            if isinstance(column, CategoryColumn) and len(column.categories) > 2:
                 codes, counts = np.unique(self.tensor[:, index], return_counts=True)
                 if (counts == 1).sum() > 2:
                     marked[np.isin(marked[:, index], codes[counts == 1]), index] = UNSEEN
-        return marked
+        return torch.from_numpy(marked)
 
     def completed(self, files: ModelFiles, trained: Trained) -> ModelFiles:
         count = int(np.clip(_MARGINAL_VALUES // self.tensor.shape[1], 500, 8000))
         work = Model(files, device="cpu").prepare(operations.sample(count, seed=0))
         marginals = fit_marginals(self.schema, work.stage.run(work.inputs)[0], trained.fitted.numpy())
         return replace(files, manifest=msgspec.structs.replace(files.manifest, marginals=marginals))
-
-    def _scaling_rows(self, split: Split) -> Tensor:
-        # These rows only set a few scales, which is too little for the calibration to notice.
-        return torch.from_numpy(self.tensor[split.calibration[:: max(1, len(split.calibration) // _SCALING_ROWS)]])

@@ -14,13 +14,16 @@ from latentd.errors import InvalidInput
 from latentd.rows import Array
 from latentd_runtime.kinds.table.schema import NumberColumn, TableSchema
 from latentd_training.kinds.table.corruption import Corruption
+from latentd_training.kinds.table.rounding import Unrounding, spellings_of
 from latentd_training.kinds.table.states import GAP, States
+from latentd_training.kinds.table.sums import SumByOwner
 from latentd_training.likelihoods import Bernoulli, ColumnGaussian
 from latentd_training.networks.base import Network
 from latentd_training.observation import Observation, TrainingBatch
 
 _FARTHEST = 1e12  # in spreads; keeps every square finite in float32
 _BEYOND_WEIGHT = 3.0
+_CONSTANT_SPREAD = 0.05  # of its value: a column that never moved may still waver, but not halve
 _BEND = 4.0  # numbers are about linear within this many spreads, and logarithmic beyond
 
 
@@ -43,12 +46,13 @@ def _centre_and_spread(values: Array, column: NumberColumn) -> tuple[float, floa
     gaps = np.abs(ordinary / 2 - centre / 2)
     gaps = gaps[gaps > 1e-15 * abs(centre)]
     if not len(gaps):
-        return centre, column.deviation
+        return centre, column.deviation * (_CONSTANT_SPREAD if column.low == column.high != 0 else 1)
     usual = float(np.quantile(gaps, 0.9, method="lower"))
     return centre, 2.5 * usual * float(np.minimum(gaps / usual, 100).mean())
 
 
 class Reading(NamedTuple):
+    rows: Tensor  # with each rounded number as the value that it stands for
     numbers: Tensor  # in spreads from the centre; 0 where the cell holds no ordinary number
     hot: Tensor | None
     unknown: Tensor  # [N, columns]: 1 for a category, or a gap, that training never saw
@@ -63,8 +67,10 @@ class TableObservation(Observation):
     lows: Tensor
     highs: Tensor
     deviations: Tensor
-    number_of_slot: Tensor
-    column_of_group: Tensor
+    floors: Tensor
+    ceilings: Tensor
+    group_of_column: Tensor
+    has_states: Tensor
     column_order: Tensor
 
     def __init__(self, schema: TableSchema, rows: Tensor, bernoulli: bool) -> None:
@@ -86,35 +92,59 @@ class TableObservation(Observation):
             (0.0, 1.0) if bernoulli else _centre_and_spread(sample[index], column) for index, column in numbers.items()
         ]
         facts = [
-            (*scale, column.low, column.high, column.deviation)
+            (*scale, column.low, column.high, column.deviation, *column.possible)
             for scale, column in zip(scales, numbers.values(), strict=True)
         ]
-        by_fact = torch.tensor(facts, dtype=torch.float64).reshape(-1, 5).T
-        for name, values in zip(("centres", "spreads", "lows", "highs", "deviations"), by_fact, strict=True):
+        by_fact = torch.tensor(facts, dtype=torch.float64).reshape(-1, 7).T
+        names = ("centres", "spreads", "lows", "highs", "deviations", "floors", "ceilings")
+        for name, values in zip(names, by_fact, strict=True):
             self.register_buffer(name, values.clone())
         number_columns = torch.tensor(list(numbers), dtype=torch.long)
         self.register_buffer("number_columns", number_columns)
-        self.register_buffer("number_of_slot", (self.states.slot_columns[:, None] == number_columns).float())
-        self.register_buffer("column_of_group", (self.states.columns[:, None] == torch.arange(self.columns)).float())
         # Where each column's number lies among the numbers; one past them for a column of categories.
         order = torch.full((self.columns,), self.numbers)
         order[number_columns] = torch.arange(self.numbers)
         self.register_buffer("column_order", order)
-        self._has_stateful_numbers = bool(self.number_of_slot.any())
+        groups = self.states.columns
+        number_of_slot = order[self.states.slot_columns]
+        self.slots_by_number = SumByOwner(number_of_slot.where(number_of_slot < self.numbers, -1), self.numbers)
+        self.groups_by_column = SumByOwner(groups, self.columns)
+        group_of_column = torch.full((self.columns,), -1).index_put_((groups,), torch.arange(len(groups)))
+        self.register_buffer("group_of_column", group_of_column.clamp(min=0))
+        self.register_buffer("has_states", group_of_column >= 0)
+        self._has_stateful_numbers = bool((number_of_slot < self.numbers).any())
+        self.has_limits = any(column.limits for column in numbers.values())
+        spellings = {
+            index: spellings_of(column, sample[index], spread)
+            for (index, column), (_, spread) in zip(numbers.items(), scales, strict=True)
+        }
+        self.unrounded = Unrounding(spellings, self.columns)
 
     def attach(self, network: Network) -> None:
         self.corruption = Corruption(self.numbers, self.states, network.width)
 
     def read(self, rows: Tensor) -> Reading:
+        rows = self.unrounded(rows)
         gaps = rows.isnan()
         scaled = ((self._numbers_of(rows) - self.centres) / self.spreads).float()
         numbers = torch.where(self._numbers_of(gaps), 0.0, scaled).clamp(-_FARTHEST, _FARTHEST)
         if not self.states.width:
-            return Reading(numbers, None, gaps.float())
+            return Reading(rows, numbers, None, gaps.float())
         hot = self.states.one_hot(torch.where(gaps, torch.tensor(GAP, dtype=torch.float64), rows))
         needs_state = torch.maximum(gaps.float(), (self.column_order == self.numbers).float())
-        unknown = (needs_state - hot @ (self.states.members @ self.column_of_group)).relu()
-        return Reading(self.only_ordinary(numbers, hot), hot, unknown)
+        unknown = (needs_state - self.groups_by_column(self.states.by_group(hot))).relu()
+        return Reading(rows, self.only_ordinary(numbers, hot), hot, unknown)
+
+    def impossible(self, reading: Reading) -> Tensor:
+        """[N, columns]: 1 for an ordinary number that is past its column's limits."""
+        numbers = self._numbers_of(reading.rows)
+        past = ((numbers < self.floors) | (numbers > self.ceilings)).float()
+        return self._numbers_by_column(past if reading.hot is None else self.only_ordinary(past, reading.hot))
+
+    def points(self, rows: Tensor) -> Tensor:
+        """As the features, but not squashed."""
+        _, numbers, hot, _ = self.read(rows)
+        return numbers if hot is None else torch.cat([numbers, hot], 1) if self.numbers else hot
 
     def features_of(self, reading: Reading) -> Tensor:
         squashed = squash(reading.numbers) if self._squashes else reading.numbers
@@ -159,13 +189,14 @@ class TableObservation(Observation):
     def squared_errors(self, rows: Tensor, features: Tensor, output: Tensor) -> Tensor:
         """A state's error is the square of the probability that the decoder gave all the others."""
         (means, logits), hot = self.parts(output), self.parts(features)[1]
-        residual = ((self._numbers_of(rows) - self._in_units(means, None)) / self.deviations).float()
+        reading = self.read(rows)
+        residual = ((self._numbers_of(reading.rows) - self._in_units(means, None)) / self.deviations).float()
         residual = torch.where(residual.isnan(), 0.0, residual).clamp(-_FARTHEST, _FARTHEST)
         errors = residual * residual
         if self.states.width:
             missed = 1 - (-self.states.nll(logits, hot).relu()).exp()
             errors = self._by_column(self.only_ordinary(errors, hot), missed * missed)
-        return torch.maximum(errors, self.read(rows).unknown)
+        return torch.maximum(errors, reading.unknown)
 
     def fit_noise(self, features: Tensor, output: Tensor) -> None:
         """Samples get the noise that clean rows leave. The likelihood's is wider, having seen corrupted ones."""
@@ -182,12 +213,11 @@ class TableObservation(Observation):
         if not self.states.width:
             return numbers
         values, is_number = self.states.choose(logits, state_noise)
-        group_of = self.column_of_group.argmax(0)
         if not self.numbers:
             return values
-        keeps_number = is_number.index_select(1, group_of) | (self.column_of_group.sum(0) == 0)
+        keeps_number = is_number.index_select(1, self.group_of_column) | ~self.has_states
         numbers = numbers.index_select(1, self.column_order.clamp(max=self.numbers - 1))
-        return torch.where(keeps_number, numbers, values.index_select(1, group_of))
+        return torch.where(keeps_number, numbers, values.index_select(1, self.group_of_column))
 
     def parts(self, features: Tensor) -> tuple[Tensor, Tensor]:
         if not self.states.width:
@@ -196,14 +226,19 @@ class TableObservation(Observation):
 
     def only_ordinary(self, by_number: Tensor, hot: Tensor) -> Tensor:
         """Zero where the cell is missing or special."""
-        return by_number * (1 - hot @ self.number_of_slot) if self._has_stateful_numbers else by_number
+        return by_number * (1 - self.slots_by_number(hot)) if self._has_stateful_numbers else by_number
 
     def _numbers_of(self, rows: Tensor) -> Tensor:
         return rows if self.numbers == self.columns else rows.index_select(1, self.number_columns)
 
+    def _numbers_by_column(self, by_number: Tensor) -> Tensor:
+        if self.numbers == self.columns:
+            return by_number
+        return F.pad(by_number, (0, 1)).index_select(1, self.column_order)
+
     def _by_column(self, by_number: Tensor, by_group: Tensor) -> Tensor:
-        total = by_group @ self.column_of_group
-        return total + F.pad(by_number, (0, 1)).index_select(1, self.column_order) if self.numbers else total
+        total = self.groups_by_column(by_group)
+        return total + self._numbers_by_column(by_number) if self.numbers else total
 
     def _in_units(self, means: Tensor, noise: Tensor | None) -> Tensor:
         squashed = self.likelihood.mean(means)

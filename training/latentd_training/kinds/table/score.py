@@ -1,126 +1,92 @@
-"""The default score for tables, and what every score of a table adds: unknown values and blame."""
+"""The default score for tables."""
 
 from __future__ import annotations
 
-import math
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from latentd_runtime.graph_names import EXPLAINED_SCORES, EXPLAINER, SCORER, SCORES, GraphFile
-from latentd_runtime.kinds.table.schema import CategoryColumn, ColumnSchema, TableSchema
-from latentd_training.kinds.table.centres import local_whitening, make_centres
+from latentd.rows import Array
+from latentd_runtime.progress import progress
 from latentd_training.kinds.table.observation import TableObservation
-from latentd_training.scores import Compute, Pass, Score, in_batches, run
+from latentd_training.kinds.table.reference import Reference
+from latentd_training.scores import Pass, Score, in_batches, run
 from latentd_training.vae import Vae
 
-# Of: the whitened distance to the nearest centre, the city-block distance to a few near ones, the
-# encoder's suspicion, and the decoder's residual.
-_WEIGHTS = torch.tensor([0.6, 0.25, 0.25, 0.25])
-_GROUPS = 4
-_HALF_TRUST_ROWS = 300  # a network that was trained on few rows counts for less
-_STATE_LENGTH = 0.7  # so that two categories lie about one spread apart
-# A column may bring a new category this often and still raise an alarm for each.
-_RARE = 0.002
+_NETWORK_SIGNS = 2
+_FLOOR = 0.3  # of a sign's mean: differences far below the usual say nothing
+_LEAST_SPREAD = 0.02
+
+
+class Folds(NamedTuple):
+    """Normal rows in random order. Each is judged by a reference that was made without its fold."""
+
+    rows: Tensor
+    as_new: Tensor  # as they would be read had they come after training
+    folds: Array  # -1 for a row that is not judged
+    is_held_out: Array  # from the network
+
+
+def _weights(rows: int, width: int) -> Tensor:
+    """Of `Reference.distances`, the encoder's suspicion and the decoder's residual. What takes many rows to learn
+    counts for less where there are few, and the plain distance from the middle counts for more."""
+    whitening, network = rows / (rows + 3 * width), rows / (rows + 150)
+    middle = max(0.1, 0.7 * 300 / (rows + 300))
+    weights = torch.tensor([0.5, whitening, 0.4, 0.4, 1.1, 0.4, middle, 0.25 * network, 0.9 * network])
+    return weights / weights.sum()
 
 
 class TableScore(Score):
-    """Four signs of strangeness. Each is standardised on held-out rows, and only its high side counts."""
+    """Nine signs of strangeness. Each is logged and standardised on normal rows, and only its high side counts."""
 
-    def __init__(self, vae: Vae, training: Tensor, held_out: Tensor) -> None:
+    def __init__(self, vae: Vae, normal: Folds) -> None:
         super().__init__(vae)
-        points = self._points(training)
-        centres, whitening = make_centres(points), local_whitening(points)
-        self.groups = max(1, min(_GROUPS, len(centres) // 8))
-        self.group_size = len(centres) // self.groups
-        self.centres = centres[: self.groups * self.group_size]
-        whitened = self.centres @ whitening
-        # Whitened points end in a 1, which picks up the keys' squared lengths. A bias would be copied for every row.
-        self.keys = torch.cat([-2 * whitened.T, whitened.square().sum(1)[None]])
-        self.whitening, self.last_one = F.pad(whitening, (0, 1)), F.pad(torch.ones(1), (whitened.shape[1], 0))
-        self.whitened = F.pad(whitened, (0, 1), value=1.0)
-        self.offsets = torch.arange(self.groups) * self.group_size
-        trust = len(training) / (len(training) + _HALF_TRUST_ROWS)
-        self.weights = _WEIGHTS * torch.tensor([1, 1, trust, trust])
-        terms = in_batches(lambda rows: self._terms(run(vae, rows)), held_out)
-        terms[:, :2] = terms[:, :2].minimum(20 * terms[:, :2].quantile(0.9, 0))  # one wild row must not mute a term
-        self.typical, self.spread = terms.mean(0), terms.std(0).clamp(min=0.01)
+        table = cast(TableObservation, vae.observation)
+        points, judged = table.points(normal.rows), torch.from_numpy(normal.folds >= 0)
+        folds = np.unique(normal.folds[normal.folds >= 0])
+        with progress("measuring normal rows") as report:
+            self.reference = Reference(points, table.states)
+            self.weights = _weights(*points.shape)
+            signs = torch.zeros(len(points), len(self.weights))
+            for done, fold in enumerate(folds, 1):
+                report(done / (len(folds) + 1), f"fold {done} of {len(folds)}")
+                own = normal.folds == fold
+                others = Reference(points[~own], table.states)
+                signs[own, :-_NETWORK_SIGNS] = in_batches(others.distances, table.points(normal.as_new[own]))
+        signs = signs[judged]
+        signs[:, -_NETWORK_SIGNS:] = in_batches(lambda rows: self._network_signs(run(vae, rows)), normal.as_new[judged])
 
-    def _points(self, rows: Tensor) -> Tensor:
-        numbers, hot, _ = cast(TableObservation, self.vae.observation).read(rows)
-        return numbers if hot is None else torch.cat([numbers, _STATE_LENGTH * hot], 1)
+        means = signs.minimum(20 * signs.quantile(0.99, 0)).mean(0)  # one wild row must not mute a sign
+        varies = signs.std(0) > 1e-4
+        self.floors = torch.where(varies, _FLOOR * means, 1.0)
+        logs = _as_if_held_out((signs + self.floors).log(), normal.is_held_out[normal.folds >= 0])
+        self.typical, self.spread = logs.mean(0), torch.where(varies, logs.std(0).clamp(min=_LEAST_SPREAD), 1.0)
+        self.normal_scores = self._joined(logs)
 
-    def _terms(self, passed: Pass) -> Tensor:
+    def _network_signs(self, passed: Pass) -> Tensor:
         table = cast(TableObservation, self.vae.observation)
         assert table.corruption is not None
-        points = self._points(passed.rows)
-        whitened = torch.addmm(self.last_one, points, self.whitening)
-        # The nearest of each random group stands in for the few nearest, which would need a slow sort.
-        rough = (whitened @ self.keys).reshape(-1, self.groups, self.group_size)
-        near = rough.argmin(2) + self.offsets
-        # The product above loses digits, so it only chooses.
-        gaps = whitened.unsqueeze(1) - self.whitened[near]
-        terms = [
-            (gaps * gaps).sum(2).amin(1, keepdim=True).sqrt(),
-            (points - self.centres[near].mean(1)).abs().sum(1, keepdim=True),
-            table.corruption.suspicion(passed.posterior.hidden),
-            table.surprises(passed.features, passed.output).sum(1, keepdim=True).sqrt(),
-        ]
-        return torch.cat(terms, 1)
+        residual = table.surprises(passed.features, passed.output).sum(1, keepdim=True).relu().sqrt()
+        return torch.cat([table.corruption.suspicion(passed.posterior.hidden), residual], 1)
+
+    def _joined(self, logs: Tensor) -> Tensor:
+        excess = F.softplus(((logs - self.typical) / self.spread).clamp(min=-30))
+        return (excess * excess * self.weights).sum(1).sqrt()
 
     def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
-        excess = F.softplus(((self._terms(passed) - self.typical) / self.spread).clamp(-30, 1e17))
-        return (excess * excess * self.weights).sum(1).sqrt(), passed.errors
+        points = cast(TableObservation, self.vae.observation).points(passed.rows)
+        signs = torch.cat([self.reference.distances(points), self._network_signs(passed)], 1)
+        return self._joined((signs + self.floors).log()), passed.errors
 
 
-class WithUnknowns(Score):
-    """Adds a penalty for each category or gap that training never saw. The network can't judge those."""
-
-    def __init__(self, score: Score, schema: TableSchema, all_rows: Tensor, held_out: Tensor) -> None:
-        super().__init__(score.vae)
-        self.score = score
-        features = self.vae.observation.features(all_rows[:: max(1, len(all_rows) // 2000)]).numpy()
-        lowest, highest = torch.from_numpy(np.quantile(features, [0.002, 0.998], axis=0)).float()
-        self.lowest, self.highest = lowest - 1, highest + 1
-        usual = in_batches(lambda rows: score(run(self.vae, rows))[0], held_out)
-        span = float(usual.max() - usual.min()) + 0.1 * float(usual.abs().median()) + 1e-6
-        self.weights = torch.tensor(
-            [_novelty(column, values) for column, values in zip(schema.columns, all_rows.T, strict=True)]
-        )
-        # With few held-out rows the threshold is extrapolated, and so lies further out.
-        ordinary = float(usual.quantile(0.9) - usual.min())
-        alarming = span * (2 + 60 / len(usual))
-        self.penalties = torch.where(self.weights == 1, alarming, self.weights * ordinary)
-
-    def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
-        unknown = cast(TableObservation, self.vae.observation).read(passed.rows).unknown
-        return self.score(passed)[0] + (unknown * self.penalties).sum(1), passed.errors
-
-    def graphs(self) -> dict[GraphFile, tuple[Compute, list[str]]]:
-        def explainer(rows: Tensor) -> tuple[Tensor, ...]:
-            passed = run(self.vae, rows)
-            return self(passed)[0], passed.reconstruction_error, *self.explain(passed)
-
-        return {SCORER: (lambda rows: self._scorer(rows)[:2], SCORES), EXPLAINER: (explainer, EXPLAINED_SCORES)}
-
-    def explain(self, passed: Pass) -> tuple[Tensor, Tensor]:
-        """Each column's blame, and its expected value."""
-        table = cast(TableObservation, self.vae.observation)
-        # The network extrapolates badly, so it sees a far-out value as just outside the usual range.
-        inside = torch.minimum(torch.maximum(passed.features, self.lowest), self.highest)
-        output = self.vae(inside)
-        # As much as a residual of a hundred deviations where the value alone raises the alarm, else of three.
-        unknown = table.read(passed.rows).unknown * torch.where(self.weights == 1, 1e4, 9.0)
-        return table.surprises(passed.features, output, beyond=passed.features - inside) + unknown, table.rows(output)
-
-
-def _novelty(column: ColumnSchema, values: Tensor) -> float:
-    """1 where a new value is a real surprise, falling towards 0 for a column that often brings one."""
-    if not isinstance(column, CategoryColumn):
-        return 1.0
-    seen_once = int((values[~values.isnan()].long().bincount() == 1).sum())
-    rate = seen_once / len(values)  # Good and Turing's estimate
-    return 1.0 if rate <= _RARE or seen_once <= 2 else math.log(rate) / math.log(_RARE)
+def _as_if_held_out(logs: Tensor, is_held_out: Array) -> Tensor:
+    """The network flatters the rows that it was trained on, so their signs are raised to the others' level."""
+    if is_held_out.all() or is_held_out.sum() < 2:
+        return logs
+    held, seen = logs[is_held_out, -_NETWORK_SIGNS:], logs[~is_held_out, -_NETWORK_SIGNS:]
+    widening = (held.std(0) / seen.std(0).clamp(min=1e-6)).clamp(1, 4)
+    logs[~is_held_out, -_NETWORK_SIGNS:] = (seen - seen.mean(0)) * widening + held.mean(0).maximum(seen.mean(0))
+    return logs

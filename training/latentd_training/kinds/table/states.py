@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from latentd_runtime.kinds.table.schema import CategoryColumn, ColumnSchema
+from latentd_training.kinds.table.sums import SumByOwner
 
 # Past this many, a column's rarest categories share one slot.
 MOST_SLOTS = 128
@@ -40,7 +41,6 @@ class States(nn.Module):
     slot_columns: Tensor
     lows: Tensor
     highs: Tensor
-    members: Tensor
     slot_groups: Tensor
     holds_numbers: Tensor
     columns: Tensor
@@ -68,7 +68,6 @@ class States(nn.Module):
             "slot_columns": torch.tensor([slot.column for slot in slots], dtype=torch.long),
             "lows": torch.tensor([slot.low for slot in slots], dtype=torch.float64),
             "highs": torch.tensor([slot.high for slot in slots], dtype=torch.float64),
-            "members": (slot_groups[:, None] == torch.arange(len(groups))).float(),
             "slot_groups": slot_groups,
             "holds_numbers": torch.tensor(holds_numbers, dtype=torch.float32),
             "columns": torch.tensor([group[0].column for group in groups], dtype=torch.long),
@@ -77,6 +76,7 @@ class States(nn.Module):
             "spans": torch.tensor([*spans, 0, 0], dtype=torch.float32),
         }.items():
             self.register_buffer(name, buffer)
+        self.by_group = SumByOwner(slot_groups, len(groups))
 
     def one_hot(self, filled: Tensor) -> Tensor:
         """From rows whose NaN is `GAP`."""
@@ -84,13 +84,13 @@ class States(nn.Module):
         return ((cells >= self.lows) & (cells <= self.highs)).float()
 
     def bounded(self, logits: Tensor) -> Tensor:
-        # Bounded logits need no maximum taken, so one matrix product normalises every group.
+        # Bounded logits need no maximum taken, so one sum normalises every group.
         return (logits / _LARGEST_LOGIT).tanh() * _LARGEST_LOGIT
 
     def nll(self, logits: Tensor, hot: Tensor) -> Tensor:
         """For each group."""
         logits = self.bounded(logits)
-        return torch.addmm(self.holds_numbers, logits.exp(), self.members).log() - (logits * hot) @ self.members
+        return (self.by_group(logits.exp()) + self.holds_numbers).log() - self.by_group(logits * hot)
 
     def choose(self, logits: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
         """Each group's value, and whether that is "a number". `noise` is normal: a draw for each slot,
