@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +89,10 @@ def _from_list(items: Sequence[Any]) -> Rows:
 def from_records(records: Sequence[Mapping[Any, Any]]) -> Table:
     if len(records) == 1:
         return Table({str(name): Cells([value]) for name, value in records[0].items()}, 1)
+    if set(map(type, records)) == {dict} and len(set(map(len, records))) == 1 and len(first := records[0]) > 1:
+        with contextlib.suppress(KeyError):  # nearly always, they all have the same keys
+            by_name = zip(first, zip(*map(itemgetter(*first), records), strict=True), strict=True)
+            return Table({str(name): Cells(cells) for name, cells in by_name}, len(records))
     for row, record in enumerate(records):
         if not isinstance(record, Mapping):
             raise InvalidInput(f"expected a dict like the first row, got {type(record).__name__}", row)

@@ -33,7 +33,7 @@ class Request:
         self.operation, argument = operation, operation.rows_argument
         self.options: dict[str, Any] = dict(parse_qsl(query.decode(errors="replace"))) if query else {}
         if is_json(body):
-            parsed = parse_json(body.strip() or b"{}", Any)
+            parsed = parse_json(body or b"{}", Any)
             self.options.update(parsed if isinstance(parsed, dict) else {argument: parsed})
         elif content_type.startswith("multipart/form-data"):
             self.options.update(_form(body, content_type, argument))
