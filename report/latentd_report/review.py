@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from latentd.rows import Array
-from latentd_report.subject import HIGHEST_RATE, Subject
+from latentd_report.subject import HIGHEST_RATE, Item, Subject
 
 _RATES = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, HIGHEST_RATE)
 _MOST_POINTS = 3000
@@ -16,27 +16,34 @@ _MOST_POINTS = 3000
 
 def review_data(subject: Subject) -> dict[str, Any]:
     every, view, rates = subject.every, subject.view, sorted({*_RATES, subject.rate})
+    files: dict[str, int] = {}
+    items = [_item(subject, item, files) for item in subject.items]
     return {
         # The reviewer's marks are kept under this, so they outlast a reload and fit no other report.
         "key": hashlib.sha256(subject.model.version.encode() + every.hash.tobytes()).hexdigest()[:16],
         "model": subject.model.name,
         "noun": view.noun,
-        "files": len(subject.files),
+        "sources": len(subject.files),
         "total": len(every.p_value),
         "rate": rates.index(subject.rate),
         "rates": [_at_rate(subject, rate) for rate in rates],
         "timeline": {**view.timeline(), **_outline(every.place, every.p_value)},
         "feedbackColumns": list(view.feedback_columns),
-        "items": [
-            {
-                "id": item.position,
-                "x": every.place[item.position].item(),
-                "p": every.p_value[item.position].item(),
-                "label": item.label,
-                **item.details(),
-            }
-            for item in subject.items
-        ],
+        "files": list(files),
+        "items": items,
+    }
+
+
+def _item(subject: Subject, item: Item, files: dict[str, int]) -> dict[str, Any]:
+    """As few bytes as will do, since there may be thousands: the file by its number, and no empty field."""
+    fields = {"label": item.label, **item.details()}
+    fields["file"] = files.setdefault(fields["file"], len(files))
+    place, p_value = subject.every.place[item.position].item(), subject.every.p_value[item.position].item()
+    return {
+        "id": item.position,
+        "x": place,
+        "p": p_value,
+        **{name: value for name, value in fields.items() if value not in (None, "")},
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Annotated
 
 from typer import Option
@@ -27,6 +28,7 @@ def report(
     from latentd_report.subject import gather
     from latentd_runtime.folder import read_history
 
+    gc.set_threshold(500_000)  # causes come by the million, and scanning them for cycles would double the time
     inputs = sources(data, files)
     location, _ = output_file(out, ["html"], inputs)
     subject = gather(

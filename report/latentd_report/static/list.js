@@ -19,8 +19,8 @@ const list = {
   columns: [
     { name: "Image", needs: "picture", bare: "picture", cell: (item) => element("img", { src: item.picture, alt: `${placeOf(item)} and its heat map` }) },
     { name: "Where", key: (item) => item.id, cell: placeOf },
-    { name: "Name", needs: "name", key: (item) => item.name, cell: (item) => item.name },
-    { name: "Time", needs: "time", key: (item) => (data.timeline.incidents ? item.x : item.time), cell: (item) => item.time },
+    { name: "Name", needs: "name", key: (item) => item.name ?? "", cell: (item) => item.name },
+    { name: "Time", needs: "time", key: (item) => (data.timeline.incidents ? item.x : item.time ?? ""), cell: (item) => item.time },
     { name: "Label", needs: "label", key: (item) => item.label ?? "", cell: (item) => item.label },
     { name: "How unusual", key: (item) => -item.p, cell: (item) => rarity(item.p) },
     { name: "Causes", needs: "causes", bare: "causes", key: (item) => firstCause(item) ?? "", cell: (item) => causeLines(item.causes) },

@@ -2,6 +2,7 @@
 "use strict";
 
 const data = JSON.parse(document.getElementById("data").textContent);
+for (const item of data.items) item.file = data.files[item.file];
 const $ = (id) => document.getElementById(id);
 const RAREST = 1e9;
 
@@ -25,7 +26,7 @@ const fromAxis = (x) => (data.timeline.dates ? Date.parse(x.replace(" ", "T").pa
 
 function placeOf(item) {
   const line = item.unit ? `${item.unit} ${item.line}` : "";
-  return [data.files > 1 || !line || item.unit === "page" ? item.file : "", line].filter(Boolean).join(", ");
+  return [data.sources > 1 || !line || item.unit === "page" ? item.file : "", line].filter(Boolean).join(", ");
 }
 
 function causeLines(causes) {
