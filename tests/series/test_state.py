@@ -25,7 +25,7 @@ def troubled(later):
 
 def test_any_cuts_give_the_same_scores_and_incidents(plant_model, plant_state, troubled):
     whole = plant_model.score(troubled, state=plant_state)
-    assert len(whole.incidents) >= 2 and whole.course.late_rows == 2
+    assert len(whole.incidents) == 3 and whole.course.late_rows == 2
     for cuts in (range(1, 1580), range(DAY, 1580, DAY), [5, 128, 129, 1000]):
         scores, p_values, incidents, _ = in_pieces(plant_model, troubled, list(cuts), plant_state)
         np.testing.assert_allclose(scores, whole.score, rtol=1e-5)
@@ -128,7 +128,7 @@ def test_a_retrained_model_takes_a_state_over_unless_its_columns_differ(plant_fo
 
 def test_the_widest_series_has_a_state_under_64_kb():
     random = np.random.default_rng(0)
-    log = {f"a sensor with a long name, number {index}": random.normal(size=600).cumsum() for index in range(256)}
+    log = {f"a sensor with a long name, number {index}": random.normal(size=600).cumsum() for index in range(200)}
     log["time"] = plant(600)["time"]
     model = train(part(log, slice(300)), epochs=1)
     result = model.score(log)

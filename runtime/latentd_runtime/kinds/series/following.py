@@ -46,6 +46,11 @@ class Follower:
         """Moves the groups' records in `past` on, as far as that needs no scores."""
         window, count = self.layout.window, tensor.shape[1]
         values = self.readings.values(tensor)
+        totals = self.readings.totals
+        if len(totals):
+            running = np.concatenate([past["totals"][:, None, totals], values[..., totals]], 1)
+            values[..., totals] = self.readings.increments(running[:, 1:], running[:, :-1], after_gap)
+            past["totals"][:, totals] = running[:, -1]
         before = np.concatenate([past["latest"][:, None], values[:, :-1]], 1)
         missing, was_missing = np.isnan(values), np.isnan(before)
         runs = _since((values != before) & ~(missing & was_missing), past["runs"])
@@ -72,11 +77,15 @@ class Follower:
         past["runs"], past["known"] = runs[:, -1], known[:, -1]
         rarities = self.readings.rarities(tensor.reshape(len(windows), -1))
         inputs = windows, rarities, np.minimum(known, window).astype(np.float32).reshape(-1, 1)
+        if len(totals):  # so that what is expected of them is a total too
+            centre = np.broadcast_to(centre, values.shape).copy()
+            centre[..., totals] += np.where(np.isnan(values[..., totals]), running[:, 1:], running[:, :-1])
         return Followed(inputs, centre, scale, known, learned, stillness, long_levels)
 
     def lone(self, tensor: Array, clocks: Array, timed: Array, centre: Array, scale: Array) -> tuple[Array, ...]:
         """The inputs for [rows, columns] that are judged without a past."""
         scaled = _scaled(self.readings.values(tensor), centre, scale)
+        scaled[:, self.readings.totals] = np.nan
         season, spread = self.seasons.at(clocks)
         season = season * timed[:, None]
         if (missing := np.isnan(scaled)).any():

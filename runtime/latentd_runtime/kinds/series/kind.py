@@ -28,6 +28,7 @@ from latentd_runtime.kinds.series.past import Pasts
 from latentd_runtime.kinds.series.schema import SeriesSchema
 from latentd_runtime.kinds.series.scoring import Scoring, Steps
 from latentd_runtime.kinds.series.times import TimeCodec
+from latentd_runtime.kinds.table.codec import TableCodec
 from latentd_runtime.kinds.table.kind import TableKind
 from latentd_runtime.manifest import Manifest
 from latentd_runtime.stages import Stage, Work
@@ -44,11 +45,17 @@ class SeriesKind(TableKind):
             raise InvalidInput(f"the model is of a series, but lacks {WINDOW_SCORER} or its description's `series`")
         self.schema, self.learned = schema, learned
         self.times = TimeCodec(schema.time, schema.missing)
+        self.series_codec = TableCodec(schema.with_totals)
         self.follower = Follower(schema, learned)
         self.judge = Judge(self.follower.layout, learned)
         self.pasts = Pasts(schema, learned, files.graphs[WINDOW_SCORER])
         self.windows = Stage("series", graphs, WINDOW_SCORER, OUTPUTS)
-        self.facts = self.facts._replace(input="series", time_columns=schema.time.columns, group_column=schema.group)
+        self.facts = self.facts._replace(
+            input="series",
+            columns=[column.name for column in schema.with_totals.columns],
+            time_columns=schema.time.columns,
+            group_column=schema.group,
+        )
 
     def is_sequential(self, call: Call[Any]) -> bool:
         return call.operation is operations.SCORE and not call.options.alone and bool(self.times.columns_in(call.rows))
@@ -98,7 +105,7 @@ class SeriesKind(TableKind):
         calls = super().example_calls(count)
         assert isinstance(calls[0].rows, Table)
         cells = dict(zip(self.schema.time.columns, self.times.example_cells(), strict=True))
-        cells |= {self.schema.group: ""} if self.schema.group else {}
+        cells |= dict.fromkeys(filter(None, [self.schema.group, *(column.name for column in self.schema.totals)]))
         columns = calls[0].rows.columns | {name: Cells([cell] * count) for name, cell in cells.items()}
         return [calls[0], operations.score(Table(columns, count)), *calls[1:]]
 
@@ -112,7 +119,9 @@ class SeriesKind(TableKind):
 
     def _no_rows(self) -> Sequence[Array]:
         centre, scale = self.baselines_of([""], np.zeros(0, int))
-        return self.follower.lone(np.zeros((0, self.row_values)), np.zeros(0, int), np.zeros(0, bool), centre, scale)
+        return self.follower.lone(
+            np.zeros((0, len(self.facts.columns))), np.zeros(0, int), np.zeros(0, bool), centre, scale
+        )
 
 
 def _with_state(work: Work, packed: bytes) -> Work:

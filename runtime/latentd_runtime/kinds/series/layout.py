@@ -25,6 +25,7 @@ TERMS = (
     Term("rarity", 0, "both"),
     Term("row", 0, "present"),
     Term("relation", 0, "present"),
+    Term("odd reading", 0, "present"),
     Term("level", 1, "present"),
     Term("stillness", 1, "both"),
     Term("forecast", 2, "change"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -16,6 +16,8 @@ class Reading(Struct, omit_defaults=True):
     column: int
     category: int | None = None  # it is then 1 while the column has this category, and otherwise 0
     markers: list[float] = []  # special values, which count as missing
+    # For a running total, which is followed by its increments: whether it sometimes starts again.
+    total: Literal["", "rises", "restarts"] = ""
     rest: float = 0.0  # the most common value
     # The longest runs of one value that are normal: of any other, of `rest`, and of missing. None for no limit.
     longest_runs: tuple[int | None, int | None, int | None] = (None, None, None)

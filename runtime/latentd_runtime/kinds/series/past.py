@@ -14,13 +14,15 @@ from latentd.errors import InvalidInput
 from latentd.rows import Array
 from latentd_runtime.kinds.series.incidents import MOST_OPEN, Opened
 from latentd_runtime.kinds.series.layout import TERMS
-from latentd_runtime.kinds.series.learned import Learned
+from latentd_runtime.kinds.series.learned import Learned, Reading
 from latentd_runtime.kinds.series.schema import SeriesSchema
 from latentd_runtime.kinds.series.times import NEVER
+from latentd_runtime.kinds.table.schema import CategoryColumn, ColumnSchema
 
 RANKED_ROWS = 1024
 PRESENT_ROWS = 32
 BLOCK_ROWS, BLOCKS = 128, 50
+BLAMES = 32  # more readings share so many records
 
 # What the record is about, the model that wrote it, and that model's window.
 _HEADER = struct.Struct("<8s8sQ")
@@ -42,6 +44,7 @@ def record_type(window: int, readings: int) -> np.dtype[np.void]:
             ("last_change", "<i8"),  # the last row at which the change terms were unheard of
             ("runs", "<i8", readings),  # rows for which each reading has stayed the same
             ("latest", "<f8", readings),
+            ("totals", "<f8", readings),
             ("centre", "<f8", readings),
             ("scale", "<f8", readings),
             ("sums", "<f8", (5, readings)),  # see `baselines`
@@ -50,7 +53,7 @@ def record_type(window: int, readings: int) -> np.dtype[np.void]:
             ("carried", "<f4", readings),  # the last value that was not missing
             ("surprises", "<f4", RANKED_ROWS),
             ("present", "<f4", PRESENT_ROWS),  # the sum of those terms
-            ("highest", "<f4", (BLOCKS, len(TERMS))),  # in each block of rows; the last is not yet full
+            ("highest", "<f4", (BLOCKS, len(TERMS) + min(readings, BLAMES))),  # in each block; the last is not full
         ]
     )
 
@@ -63,17 +66,15 @@ class Pasts:
         self._readings = len(learned.readings)
         self.type = record_type(schema.window, self._readings)
         # A retrained model takes a state over if it follows the same readings in the same kind of time.
-        columns = [schema.columns[reading.column] for reading in learned.readings]
-        names = [
-            (column.name, None if reading.category is None else getattr(column, "categories")[reading.category])  # noqa: B009
-            for column, reading in zip(columns, learned.readings, strict=True)
-        ]
+        columns = schema.with_totals.columns
+        names = [_name_of(reading, columns[reading.column]) for reading in learned.readings]
         self._subject = _digest(
             msgspec.json.encode([_LAYOUT_VERSION, names, schema.time.has_dates, bool(schema.group)])
         )
         self._header = _HEADER.pack(self._subject, _digest(graph), schema.window)
         self._blank = np.zeros(1, self.type)
-        self._blank["header"], self._blank["clock"], self._blank["latest"] = self._header, NEVER, np.nan
+        self._blank["header"], self._blank["clock"] = self._header, NEVER
+        self._blank["latest"] = self._blank["totals"] = np.nan
         self._blank["centre"], self._blank["scale"] = learned.fleet.centres, learned.fleet.scales
         self._blank["last_change"], self._blank["surprises"] = -RANKED_ROWS, -1
         self._origins, self._moves = np.array(learned.fleet.centres), np.array([r.move for r in learned.readings])
@@ -126,7 +127,7 @@ class Pasts:
             raise InvalidInput(_DAMAGED)
         old, new, kept = np.frombuffer(past, old_type, 1), self._fresh(key).copy(), min(window, self._window)
         _check(old)
-        for name in ("clock", "seen", "last_change", "runs", "latest"):
+        for name in ("clock", "seen", "last_change", "runs", "latest", "totals"):
             new[name] = old[name]
         if not new["learned"] and old["learned"] >= self._learned.learning_rows:
             new["learned"], new["centre"], new["scale"] = old["learned"], old["centre"], old["scale"]
@@ -136,6 +137,11 @@ class Pasts:
             new["carried"] = (old["carried"] * stretch + shift).clip(-1e6, 1e6)
             new["clocks"][0, -kept:], new["known"] = old["clocks"][0, -kept:], np.minimum(old["known"], kept)
         return new.tobytes() + past[old_type.itemsize :]
+
+
+def _name_of(reading: Reading, column: ColumnSchema) -> tuple[str, str, bool]:
+    category = column.categories[reading.category or 0] if isinstance(column, CategoryColumn) else ""
+    return column.name, category, bool(reading.total)
 
 
 def _digest(content: bytes) -> bytes:

@@ -19,6 +19,8 @@ class Readings:
         self._markers = [(index, marker) for index, reading in enumerate(readings) for marker in reading.markers]
         self._switches = np.flatnonzero([reading.category is not None for reading in readings])
         self._categories = np.array([readings[index].category for index in self._switches.tolist()])
+        self.totals = np.flatnonzero([bool(reading.total) for reading in readings])
+        self._restarts = np.array([reading.total == "restarts" for reading in readings if reading.total], bool)
         self._state_columns = np.array([state.column for state in states], np.intp)
         self._constants = np.array([math.nan if state.constant is None else state.constant for state in states])
         # For each state: missing, unseen, and then its categories.
@@ -33,6 +35,12 @@ class Readings:
             codes = values[..., self._switches]
             values[..., self._switches] = np.where(np.isnan(codes), np.nan, codes == self._categories)
         return values
+
+    def increments(self, totals: Array, before: Array, after_gap: Array) -> Array:
+        """Of the running totals. One that spans a gap or a usual restart is missing."""
+        with np.errstate(over="ignore"):
+            rises = totals - before
+        return np.where(after_gap[..., None] | (self._restarts & (rises < 0)), np.nan, rises)
 
     def rarities(self, tensor: Array) -> Array:
         if not self._states:

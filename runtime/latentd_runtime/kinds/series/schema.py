@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from latentd.values import listing
 from latentd_runtime.inputs import Size, Summary
-from latentd_runtime.kinds.table.schema import TableSchema
+from latentd_runtime.kinds.table.schema import NumberColumn, TableSchema
 
 # Times are counted in ticks: microseconds, or millionths where a column holds plain numbers.
 SECOND = 1_000_000
@@ -39,10 +39,16 @@ class SeriesSchema(TableSchema, tag="series", tag_field="kind", kw_only=True):
     gap: Size = 1  # after a longer step, the rows before it are no context
     window: Literal[32, 64, 128, 256, 512] = 32
     season: Literal["", "daily", "weekly"] = ""
+    totals: tuple[NumberColumn, ...] = ()  # that rise so evenly that the table leaves them out
+
+    @property
+    def with_totals(self) -> TableSchema:
+        return TableSchema([*self.columns, *self.totals], missing=self.missing)
 
     def summary(self) -> Summary:
         heading, entries = super().summary()
         roles = dict.fromkeys(self.time.columns, "the time") | {self.group: "the group"}
+        roles |= {column.name: "a running total" for column in self.totals}
         return Summary(f"{self.describe()}\n{heading}", [(name, roles.get(name, text)) for name, text in entries])
 
     def describe(self) -> str:

@@ -14,7 +14,7 @@ from latentd.results import Cause, Course, Incident, Scores
 from latentd.rows import Array, Column, Table, take
 from latentd.values import require_name, text_of
 from latentd_runtime.kinds.series.following import Followed
-from latentd_runtime.kinds.series.incidents import Blamed, Opened, Stretch
+from latentd_runtime.kinds.series.incidents import PLAIN_BLAME, Blamed, Opened, Stretch
 from latentd_runtime.kinds.series.judging import Signs, among_earlier
 from latentd_runtime.kinds.series.order import by_group, follow, groups_of, rounds
 from latentd_runtime.kinds.series.past import RANKED_ROWS, borrowed
@@ -33,7 +33,6 @@ _CAUSES = 3
 _LONGEST_TEXT = 100
 _PATIENCE_ROWS = 256, 2048
 _UNHEARD_OF = 1 / (RANKED_ROWS + 1)  # the p-value of a row that passes all those it is ranked among
-_PLAIN_BLAME = 2.0  # a reading with this much is clearly off
 
 
 class Scoring:
@@ -41,7 +40,7 @@ class Scoring:
         self._kind, self._call = kind, call
         rows, group, count = call.rows, kind.schema.group, len(call.rows)
         assert isinstance(rows, Table)
-        read, self._times = kind.codec.read(rows, call.options.mark_bad_rows), kind.times.read(time_columns)
+        read, self._times = kind.series_codec.read(rows, call.options.mark_bad_rows), kind.times.read(time_columns)
         self._tensor, self.errors = read.tensor, {**self._times.errors, **read.errors}
         if self.errors and not call.options.mark_bad_rows:
             raise self.errors[min(self.errors)]
@@ -106,23 +105,25 @@ class Scoring:
         scores, errors, terms, blame, expected = (array.reshape(*rows.shape, *array.shape[1:]) for array in outputs)
         judge = self._kind.judge
         surprises = judge.surprises(scores, followed.known)
-        p_values, signs = judge.advance(past, followed, surprises, terms.reshape(*rows.shape, -1))
+        p_values, signs = judge.advance(past, followed, surprises, terms, blame)
         self._scores[rows], self._errors[rows], self._surprises[rows] = scores, errors, surprises
 
-        stirring: Array = np.asarray(signs.unheard_of.any(1) | signs.departed.any((1, 2)))
+        stirring: Array = np.asarray((signs.unheard_of | signs.changed).any(1) | signs.departed.any((1, 2)))
         blamed: list[tuple[int, Blamed]] = []
         for index, (group, stirs) in enumerate(zip(groups.tolist(), stirring.tolist(), strict=True)):
             if stirs or self._open.get(group):
-                stretch = self._follow(group, past[index], rows[index], Signs(*(sign[index] for sign in signs)))
+                stretch = self._follow(
+                    group, past[index], rows[index], blame[index], Signs(*(sign[index] for sign in signs))
+                )
                 blamed += [(index, entry) for entry in stretch.blamed.values()]
                 p_values[index, stretch.flagged] = np.minimum(p_values[index, stretch.flagged], _UNHEARD_OF)
         self._p_values[rows] = p_values
         if blamed or self._causes is not None:
             expected = expected * followed.scale + followed.centre
             self._explain(rows.ravel(), blame.reshape(rows.size, -1), expected.reshape(rows.size, -1))
-            self._name_causes(blamed, rows, blame, expected)
+            self._name_causes(blamed, rows, expected)
 
-    def _follow(self, group: int, record: Any, rows: Array, signs: Signs) -> Stretch:
+    def _follow(self, group: int, record: Any, rows: Array, blame: Array, signs: Signs) -> Stretch:
         schema, times = self._kind.schema, self._times
         day = DAY // schema.step if schema.season else 0
         stretch = Stretch(
@@ -133,6 +134,7 @@ class Scoring:
             min(max(day, _PATIENCE_ROWS[0]), _PATIENCE_ROWS[1]),
             self._scores[rows],
             self._surprises[rows],
+            blame,
             times.ticks[rows],
             times.offsets[rows],
         )
@@ -145,21 +147,18 @@ class Scoring:
                 incident.group = text_of(cell_at(self._group_cells, rows[row])).strip()
         return stretch
 
-    def _name_causes(self, blamed: list[tuple[int, Blamed]], rows: Array, blame: Array, expected: Array) -> None:
+    def _name_causes(self, blamed: list[tuple[int, Blamed]], rows: Array, expected: Array) -> None:
         if not blamed:
             return
         places = [index for index, _ in blamed], [entry.row for _, entry in blamed]
-        weights, readings = blame[places].astype(np.float64), len(self._kind.follower.readings.columns)
-        for weight, (_, entry) in zip(weights, blamed, strict=True):
-            known = [reading for reading in entry.known if reading < readings]
-            weight[known] = np.minimum(weight[known], _PLAIN_BLAME)
-            weight[entry.first] += weight.max()
-        named, by_column = self._causes_of(rows[places], weights, expected[places], _CAUSES)
+        named, by_column = self._causes_of(
+            rows[places], np.array([entry.blame for _, entry in blamed]), expected[places], _CAUSES
+        )
         for (_, entry), causes, shares in zip(blamed, named, -np.sort(-by_column, 1), strict=True):
             entry.incident.causes = [
                 cause._replace(observed=cause.observed[:_LONGEST_TEXT]) if isinstance(cause.observed, str) else cause
                 for cause, share in zip(causes, shares, strict=False)
-                if share >= min(shares[0], _PLAIN_BLAME)
+                if share >= min(shares[0], PLAIN_BLAME)
             ]
 
     def _explain(self, rows: Array, blame: Array, expected: Array) -> None:
@@ -171,7 +170,7 @@ class Scoring:
     def _causes_of(self, rows: Array, blame: Array, expected: Array, count: int) -> tuple[list[list[Cause]], Array]:
         tensor = self._tensor[rows]
         blame, expected = self._kind.follower.readings.by_column(tensor, blame, expected)
-        return self._kind.codec.causes(take(self._call.rows, rows), tensor, blame, expected, count), blame
+        return self._kind.series_codec.causes(take(self._call.rows, rows), tensor, blame, expected, count), blame
 
     def _alone(self, rows: Array, centres: Array, scales: Array) -> Steps:
         for start in range(0, len(rows), _LONE_ROWS_AT_ONCE):

@@ -21,7 +21,7 @@ from latentd_runtime.kinds.series.readings import Readings
 from latentd_runtime.kinds.series.schema import DAY, SeriesSchema
 from latentd_runtime.kinds.series.times import WEEK_SECONDS, TimeCodec, Times
 from latentd_runtime.sessions import CpuSession
-from latentd_training.kinds.series.readings import choose_readings, describe_courses, fit_baselines, short
+from latentd_training.kinds.series.readings import choose_readings, describe_courses, fit_baselines, mark_totals, short
 from latentd_training.kinds.series.score import Inputs, SeriesScore
 from latentd_training.kinds.series.seasons import FOLDS, HeldOutSeasons, day_numbers, fit_seasons
 from latentd_training.kinds.series.timeline import Timeline
@@ -49,9 +49,13 @@ class Described(NamedTuple):
 def describe(schema: SeriesSchema, tensor: Array, times: Times, timeline: Timeline, keys: list[str]) -> Described:
     """All that needs no window. The limits are left empty."""
     tensor, clocks = tensor[timeline.rows], TimeCodec(schema.time).clocks(times)[timeline.rows]
-    readings, states = choose_readings(schema.columns, tensor)
+    readings, states = choose_readings(schema.with_totals.columns, tensor)
     values = Readings(readings, states).values(tensor)
-    baselines, fleet, typical = fit_baselines(values, timeline.codes, keys)
+    mark_totals(readings, values, timeline.steps >= 0)
+    reader = Readings(readings, states)
+    totals, after_gap = values[:, reader.totals], timeline.known == 1
+    values[:, reader.totals] = reader.increments(totals, np.roll(totals, 1, 0), after_gap)
+    baselines, fleet, typical = fit_baselines(values, reader.totals, timeline.codes, keys)
     own = [baselines.get(key, fleet) for key in keys]
     centres, scales = np.array([[entry.centres, entry.scales] for entry in own]).swapaxes(0, 1)
     scaled = (values - centres[timeline.codes]) / scales[timeline.codes]
@@ -89,7 +93,7 @@ def fit(
 ) -> tuple[bytes, Learned]:
     follower = Follower(schema, learned)
     follower.seasons = course.seasons
-    places, inputs = _windows(follower, Pasts(schema, learned, b""), course, timeline, keys, schema.gap)
+    places, inputs = _windows(follower, Pasts(schema, learned, b""), course, timeline, keys)
     # Stretches from all through the data. Single rows would be too like their neighbours to stand for new ones.
     stretches = 8 if len(timeline.rows) > 4000 else 4
     is_held = torch.from_numpy(places * 4 * stretches // len(timeline.rows) % 4 == 3)
@@ -107,14 +111,14 @@ def fit(
 
 
 def _windows(
-    follower: Follower, pasts: Pasts, course: Course, timeline: Timeline, keys: list[str], gap: int
+    follower: Follower, pasts: Pasts, course: Course, timeline: Timeline, keys: list[str]
 ) -> tuple[Array, Inputs]:
     """The inputs of as many rows as memory allows, made as scoring makes them, and those rows' places."""
     count = len(timeline.rows)
     most = min(_MOST_WINDOWS, _MOST_WINDOW_VALUES // follower.layout.row_values)
     is_kept = torch.randperm(count).numpy() < most
     records, _ = pasts.read(keys, {})
-    after_gap, parts = (timeline.steps < 0) | (timeline.steps > gap), []
+    after_gap, parts = timeline.known == 1, []
     for groups, places in rounds(timeline.codes, follower.layout):
         with borrowed(records, groups) as past:
             inputs = follower.advance(past, course.tensor[places], course.clocks[places], after_gap[places]).inputs

@@ -17,13 +17,17 @@ from latentd_runtime.graph_names import WINDOW_SCORER
 from latentd_runtime.kinds.series.order import Groups, groups_of
 from latentd_runtime.kinds.series.schema import SeriesSchema, Time
 from latentd_runtime.kinds.series.times import Times
+from latentd_runtime.kinds.table.codec import TableCodec
+from latentd_runtime.kinds.table.columns import NumberCodec
 from latentd_runtime.kinds.table.schema import CategoryColumn, NumberColumn
 from latentd_training.data.given import Given
 from latentd_training.kinds.base import Trained
 from latentd_training.kinds.series import fitting, time_columns
 from latentd_training.kinds.series.readings import choose_readings
 from latentd_training.kinds.series.timeline import MOST_READINGS, Timeline
+from latentd_training.kinds.table.column_roles import ROW_COUNTER
 from latentd_training.kinds.table.kind import TableKind
+from latentd_training.kinds.table.number_columns import number_column
 
 log = logging.getLogger("latentd")
 
@@ -48,8 +52,10 @@ class SeriesKind(TableKind):
             group=group,
             step=found.timeline.step,
             gap=found.timeline.gap,
+            totals=_even_totals(table, found.timeline),
         )
-        self.series = fitting.describe(schema, self.tensor, found.times, found.timeline, groups.keys)
+        tensor = TableCodec(schema.with_totals).read(self.examples.rows).checked() if schema.totals else self.tensor
+        self.series = fitting.describe(schema, tensor, found.times, found.timeline, groups.keys)
         log.warning("%s --time none judges each row alone", self.series.schema.describe())
 
     def completed(self, files: ModelFiles, trained: Trained) -> ModelFiles:
@@ -87,6 +93,18 @@ def read_table(given: Given) -> TableKind:
     else:  # an earlier model of rows alone stays one, as do the textbook scores
         found = None if earlier or settings.score != "auto" else _detected(table, rows, groups)
     return SeriesKind(table, found, group, groups) if found else _without_time(table, given)
+
+
+def _even_totals(table: TableKind, timeline: Timeline) -> list[NumberColumn]:
+    """Rising columns that a table takes for row counters, though they are not whole numbers."""
+    rows, totals = table.examples.rows, []
+    assert isinstance(rows, Table)
+    for name in (name for name, reason in table.schema.left_out.items() if reason == ROW_COUNTER):
+        column = NumberColumn(name, 0, 1, 0, 0, marks=table.examples.marks)
+        values = np.asarray(NumberCodec(column, set(map(str, table.settings.missing))).read(rows.columns[name]), float)
+        if not np.isinf(values).any() and (values % 1 > 0).any() and (np.diff(values[timeline.rows]) > 0).mean() > 0.5:
+            totals.append(number_column(name, values, [], "", column.marks))
+    return totals
 
 
 def _without_time(table: TableKind, given: Given) -> TableKind:
@@ -144,6 +162,9 @@ def _resemble(table: TableKind, timeline: Timeline) -> bool:
     depends = timeline.dependence(table.tensor)
     numbers = [isinstance(column, NumberColumn) for column in table.schema.columns]
     judged = (some[~np.isnan(some)] for some in (depends, depends[numbers]))
+    # Rows that come by a steady clock are a log, and then one such column is sign enough.
+    if np.mean(timeline.steps == timeline.step) > 0.9 and ((depends == 1).any() or _even_totals(table, timeline)):
+        return True
     return any(len(some) and some.mean() >= _LEAST_DEPENDENT_SHARE for some in judged)
 
 

@@ -9,7 +9,7 @@ from latentd_runtime.kinds.series.learned import Baseline, Reading, State
 from latentd_runtime.kinds.table.schema import ColumnSchema, NumberColumn
 
 # A category that comes and goes this much is followed like a number. Rarer ones are events, and would be noise.
-_BUSY_SHARE = 0.15
+_BUSY_SHARE = 0.25
 _MOST_SWITCHES = 3
 _MARKER_SHARE = 0.01  # a special value that is rarer is an outlier like any other
 FEWEST_BASELINE_ROWS = 16
@@ -37,6 +37,15 @@ def choose_readings(columns: list[ColumnSchema], tensor: Array) -> tuple[list[Re
     return readings, states
 
 
+def mark_totals(readings: list[Reading], values: Array, follows: Array) -> None:
+    """A meter's level is new in every row, so only its increments can be normal."""
+    for reading, rises in zip(readings, np.diff(values, axis=0)[follows[1:]].T, strict=True):
+        ups, downs = rises[rises > 0], rises[rises < 0]
+        # Each fall must undo a long climb, or the reading is just a sawtooth.
+        if reading.category is None and len(ups) >= max(len(rises) / 10, 50, 500 * len(downs)):
+            reading.total = "restarts" if len(downs) else "rises"
+
+
 def _rarities(counts: Array) -> list[float]:
     unseen = np.count_nonzero(counts == 1) + 0.5  # Good and Turing's estimate
     return short(np.sqrt(max(1, counts.sum()) / np.maximum([unseen, *counts], 0.5)) - 1)
@@ -47,14 +56,16 @@ def short(values: Array) -> list[float]:
     return [float(f"{value:.5g}") for value in values.tolist()]
 
 
-def fit_baselines(values: Array, codes: Array, keys: list[str]) -> tuple[dict[str, Baseline], Baseline, Array]:
+def fit_baselines(
+    values: Array, totals: Array, codes: Array, keys: list[str]
+) -> tuple[dict[str, Baseline], Baseline, Array]:
     """Those of the groups that have rows enough, that of all rows, and the scales of a typical group."""
-    (centre,), (scale,) = _centres_and_scales(values, np.zeros(1, np.intp))
+    (centre,), (scale,) = _centres_and_scales(values, totals, np.zeros(1, np.intp))
     centre = np.nan_to_num(centre)
     scale = np.where(scale > 0, scale, 0.1 * np.where(centre == 0, 1, np.abs(centre)))
     firsts = np.flatnonzero(np.diff(codes, prepend=-1))
     sizes = np.diff(firsts, append=len(codes))
-    centres, scales = _centres_and_scales(values, firsts)
+    centres, scales = _centres_and_scales(values, totals, firsts)
     typical = np.array([np.median(own[own > 0]) if (own > 0).any() else 0 for own in scales.T])
     typical = np.where(typical > 0, typical, scale)
     centres, scales = np.where(np.isnan(centres), centre, centres), np.where(scales > 0, scales, typical)
@@ -66,7 +77,7 @@ def fit_baselines(values: Array, codes: Array, keys: list[str]) -> tuple[dict[st
     return baselines, Baseline(len(values), centre.tolist(), short(scale)), typical
 
 
-def _centres_and_scales(values: Array, firsts: Array) -> tuple[Array, Array]:
+def _centres_and_scales(values: Array, totals: Array, firsts: Array) -> tuple[Array, Array]:
     sizes, present = np.diff(firsts, append=len(values)), ~np.isnan(values)
     counts = np.add.reduceat(present.astype(float), firsts)
     spans = np.fmax.reduceat(values, firsts) - np.fmin.reduceat(values, firsts)
@@ -75,7 +86,9 @@ def _centres_and_scales(values: Array, firsts: Array) -> tuple[Array, Array]:
         centres[counts == 0] = np.nan
         gaps = np.nan_to_num((values - np.repeat(centres, sizes, 0)) / np.repeat(spans, sizes, 0), posinf=0, neginf=0)
         # A reading with rare peaks would drown the others at each of them, if its deviation were its scale.
-        return centres, spans * np.maximum(np.sqrt(np.add.reduceat(gaps * gaps, firsts) / counts), 1 / 12)
+        scales = spans * np.maximum(np.sqrt(np.add.reduceat(gaps * gaps, firsts) / counts), 1 / 12)
+    scales[:, totals] = np.maximum(scales, 0.1 * np.abs(centres))[:, totals]  # even increments differ by rounding alone
+    return centres, scales
 
 
 def describe_courses(readings: list[Reading], values: Array, scaled: Array, levels: Array, follows: Array) -> None:

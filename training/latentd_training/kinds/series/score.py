@@ -17,13 +17,15 @@ from latentd_training.settings import Settings
 # A term counts once it is this many deviations above its usual value, and then as a logarithm: so several
 # signs together outweigh a single huge one, and a term that a lasting change keeps high hides no other.
 _ONSET = 3.0
-_STILL_WEIGHT = 6.0
+_WEIGHTS = {"row": 0.5, "stillness": 3.0, "short swing": 1.5, "half swing": 1.5}
+# With a single reading, these would only repeat its level.
+_LONE_READING_WEIGHTS = {"row": 0.0, "relation": 0.3, "odd reading": 0.0, "short relation": 0.0}
 _LEAST_SPREAD = 0.003  # in a group's own scale
 _AT_ONCE = 2048
 # Each reading has these signs, and each sign its stage. Their squares are its blame.
 _SIGNS = {"level": 1, "short level": 2, "long level": 3, "movement": 4, "forecast": 2, "relation": 0, "vae": 3}
 # These terms are summed over the readings as fourth powers, so that one reading among many still shows.
-_PEAKED = ("long level", "movement", "forecast")
+_PEAKED = ("long level", "movement", "forecast", "relation")
 
 
 class Inputs(NamedTuple):
@@ -101,6 +103,8 @@ class SeriesScore(nn.Module):
             falls.append(1 / fall * (name != "vae"))
             blames.append(1 / spread)
         self.middles, self.rises, self.falls, self.inverse_spreads = map(torch.stack, (middles, rises, falls, blames))
+        # The VAE spreads one reading's fault over all, so it only tips the balance.
+        self.most_blame = torch.tensor([2.0 if name == "vae" else 1e16 for name in _SIGNS])[:, None]
         self.usual_rarity = rows.rarities.quantile(0.999, dim=0) + 1
 
     def _fit_terms(self, held_out: Inputs) -> None:
@@ -112,6 +116,8 @@ class SeriesScore(nn.Module):
             spread.append(own.std() + 0.02 * own.mean() + 1e-3)
         self.steepness = 1 / torch.stack(spread)
         self.onsets = torch.stack(typical) + _ONSET * torch.stack(spread)
+        weights = _WEIGHTS | (_LONE_READING_WEIGHTS if self.layout.readings == 1 else {})
+        self.weights = torch.tensor([weights.get(term.name, 1.0) for term in TERMS])
         self.is_stillness = torch.tensor([term.name == "stillness" for term in TERMS])
 
     def _vae_input(self, windows: Tensor, known: Tensor) -> Tensor:
@@ -146,6 +152,7 @@ class SeriesScore(nn.Module):
         terms = {name: view(by_reading) for name, view in self.views.items()}
         terms |= {name: (peaked if name in _PEAKED else plain)[:, index, None] for index, name in enumerate(_SIGNS)}
         terms |= {
+            "odd reading": terms["relation"],
             "rarity": _length(rarities),
             "relation": _length((windows[:, 0] - self.row_mean) @ self.row_whitening),
             "short relation": _length((windows[:, :SHORT].mean(1) - self.short_mean) @ self.short_whitening),
@@ -157,10 +164,10 @@ class SeriesScore(nn.Module):
     def forward(self, windows: Tensor, rarities: Tensor, known: Tensor) -> tuple[Tensor, ...]:
         raw, signs, beyond, error = self._raw_terms(windows, rarities, known)
         counted = (1 + F.softplus(((raw - self.onsets) * self.steepness).clamp(-30, 1e17))).log()
-        terms = torch.where(self.is_stillness, _STILL_WEIGHT * raw, counted) * (known >= self.term_stages).float()
+        terms = torch.where(self.is_stillness, raw, counted) * self.weights * (known >= self.term_stages).float()
         beyond = beyond * (known >= self.sign_stages).float()[..., None]
         # A frozen reading is the cause of whatever it throws out of line.
-        blame = (beyond.sum(1) + 1e-6) * (1 + 10 * windows[:, self._plane("stillness")])
+        blame = (torch.minimum(beyond, self.most_blame).sum(1) + 1e-6) * (1 + 10 * windows[:, self._plane("stillness")])
         blame = blame + 100 * windows[:, self._plane("stillness")]
         # The forecast, the other readings and the season each expect a value. The most surprised counts most.
         level, forecast, relation = (list(_SIGNS).index(name) for name in ("level", "forecast", "relation"))
@@ -187,4 +194,4 @@ def _whitening(rows: Tensor) -> tuple[Tensor, Tensor]:
     mean, spread = rows.mean(0), rows.std(0) + _LEAST_SPREAD
     standard = ((rows - mean) / spread).double()
     variances, directions = torch.linalg.eigh(standard.T @ standard / len(rows))
-    return mean, (directions * (variances.relu() + 0.01).rsqrt()).float() / spread[:, None]
+    return mean, (directions * (variances.relu() + 0.002).rsqrt()).float() / spread[:, None]

@@ -11,10 +11,10 @@ from latentd.rows import Array
 from latentd_runtime.kinds.series.order import Groups, by_group
 from latentd_runtime.kinds.series.times import NEVER, Times
 
-MOST_READINGS = 256
+MOST_READINGS = 200
 _WINDOWS = (32, 64, 128, 256, 512)
 _USUAL_WINDOW = 128
-_STATE_BYTES = 48_000  # of the 64 KB, for what grows with the readings
+_STATE_BYTES = 43_000  # of the 64 KB, for what grows with the readings
 _JUDGED_ROWS = 20_000
 _LAGS = 3
 
@@ -83,7 +83,7 @@ class Timeline:
             for window in _WINDOWS
             if window < 2 * wanted
             and np.count_nonzero(known >= window) >= max(len(known) / 2, 3 * window)
-            and levels.shape[1] * (4 * window + 76) <= _STATE_BYTES
+            and levels.shape[1] * (4 * window + 84) <= _STATE_BYTES
         ]
         return max(affordable, default=_WINDOWS[0])
 

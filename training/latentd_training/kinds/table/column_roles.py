@@ -12,6 +12,7 @@ from latentd_runtime.kinds.table.schema import DATE
 from latentd_training.kinds.table.dates import are_dates
 
 MOST_CATEGORIES = 10_000
+ROW_COUNTER = "a row counter"
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "guid", "key", "serial"}
 _ORDER_WORDS = {"index", "idx", "row", "no", "nr", "number", "seq", "sequence", "step", "unnamed"}
 _TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "epoch", "created", "updated"}
@@ -73,7 +74,7 @@ def reason_to_leave_out_numbers(name: str, values: Array) -> str | None:
         or (whole and unique and count >= 30 and high - low < 3 * count)  # shuffled: a measurement would repeat
         or (whole and (steps == 1).mean() > 0.9 and distinct > max(400, count / 20))  # restarts in each file
     ):
-        return "a row counter"
+        return ROW_COUNTER
     return None
 
 
