@@ -20,8 +20,6 @@ class Baselines:
     def advance(self, past: Array, values: Array, before: Array, season: Array) -> tuple[Array, Array]:
         """The centre and scale as of each row, for [groups, rows, readings]. `before` is each value's predecessor."""
         learned = past["learned"]
-        if learned.min() >= self.rows:
-            return past["centre"][:, None], past["scale"][:, None]
         counts = learned[:, None] + np.arange(1, values.shape[1] + 1)
         taken = (counts <= self.rows)[..., None] & ~np.isnan(values)
         moved = (values - self._origins).clip(-_FARTHEST, _FARTHEST)

@@ -56,12 +56,14 @@ class Follower:
         runs = _since((values != before) & ~(missing & was_missing), past["runs"])
         clocks = np.concatenate([past["clocks"], clocks], 1)
         season, spread = self.seasons.at(clocks)
-        is_learning = past["learned"].min() < self._baselines.rows
+        is_learning = np.count_nonzero(past["learned"] < self._baselines.rows)
         learned = past["learned"][:, None] + np.arange(1, count + 1) if is_learning else None
-        centre, scale = self._baselines.advance(past, values, before, season[:, window:])
+        centre, scale = past["centre"][:, None], past["scale"][:, None]
+        if is_learning:
+            centre, scale = self._baselines.advance(past, values, before, season[:, window:])
         scaled = _scaled(values, centre, scale)
         longest = np.where(values == self._rests, self._longest_runs[1], self._longest_runs[0])
-        if missing.any() or was_missing.any():
+        if np.count_nonzero(missing) or np.count_nonzero(was_missing):
             longest = np.where(missing, self._longest_runs[2], longest)
             # The model has never seen how a filled value joins on to a real one in these readings.
             after_gap = after_gap | ((missing != was_missing) & self._never_missing).any(2)

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Meta, Struct
 
 from latentd.results import Cause
 from latentd.rows import Array
-
-if TYPE_CHECKING:
-    from latentd_runtime.kinds.series.judging import Signs
 
 MOST_OPEN = 6
 # An incident closes after so many quiet rows. One that has lasted waits longer, so that it does not come and go.
@@ -25,6 +22,17 @@ PLAIN_BLAME = 2.0  # a reading with this much is clearly off
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**53)]
 Moment: TypeAlias = tuple[int, Annotated[int, Meta(gt=-86_400, le=86_400)]]  # ticks and offset
+
+
+class Signs(NamedTuple):
+    """For [groups, rows]. The last three are for each reading, and the last two then for the score as a whole."""
+
+    unheard_of: Array
+    changed: Array  # in a way that an earlier change of level does not explain
+    recovering: Array  # the row itself is nearer to normal than those before it
+    leaning: Array  # for readings alone: a whole window lies well to one side, as when a decline begins
+    outside: Array  # its normal range
+    departed: Array  # from that range, clearly and for long. For the score as a whole, only at the first such row.
 
 
 class Opened(Struct, array_like=True):
@@ -170,6 +178,9 @@ class Stretch:
 
 def _events(signs: Signs, first_row: int) -> Iterator[tuple[int, bool, bool, bool, set[int], set[int]]]:
     """The rows that can make a difference: those with a sign of their own, and both sides of any other's change."""
+    if len(signs.changed) == 1:
+        yield 0, signs.unheard_of[0], signs.changed[0], signs.recovering[0], *_readings_at(signs, 0)
+        return
     differs = ((signs.outside[1:] != signs.outside[:-1]) | (signs.departed[1:] != signs.departed[:-1])).any(1)
     matters = signs.unheard_of | signs.changed
     matters[1:] |= differs
@@ -178,5 +189,9 @@ def _events(signs: Signs, first_row: int) -> Iterator[tuple[int, bool, bool, boo
     outside = departed = set[int]()
     for row in np.flatnonzero(matters).tolist():
         if not row or differs[row - 1]:
-            outside, departed = (set(sign[row].nonzero()[0].tolist()) for sign in (signs.outside, signs.departed))
+            outside, departed = _readings_at(signs, row)
         yield row, signs.unheard_of[row], signs.changed[row], signs.recovering[row], outside, departed
+
+
+def _readings_at(signs: Signs, row: int) -> tuple[set[int], set[int]]:
+    return set(signs.outside[row].nonzero()[0].tolist()), set(signs.departed[row].nonzero()[0].tolist())

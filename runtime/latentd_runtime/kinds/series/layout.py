@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 INPUTS = ("windows", "rarities", "known")
@@ -46,30 +48,31 @@ TERMS = (
 )
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True)
+class Layout:
     """A window is four spans that end at the row, each as the means of a few bins, newest first."""
 
     window: int
     readings: int
 
-    @property
+    @cached_property
     def quarter(self) -> int:
         return self.window // 4
 
-    @property
+    @cached_property
     def spans(self) -> tuple[int, ...]:
         return SHORT, self.quarter, self.window // 2, self.window
 
-    @property
+    @cached_property
     def bins(self) -> tuple[int, ...]:
         most = 32 if self.readings <= 2 else 16 if self.readings <= 4 else 8 if self.readings <= 8 else 4
         return SHORT, *(min(span, most) for span in self.spans[1:])
 
-    @property
+    @cached_property
     def stages(self) -> tuple[int, ...]:
         """How many rows in a run may be known, the row included. A row without a time counts as none."""
         return 0, 1, *self.spans
 
-    @property
+    @cached_property
     def row_values(self) -> int:
         return (sum(self.bins) + len(PLANES)) * self.readings

@@ -67,7 +67,7 @@ def follow(schema: SeriesSchema, codes: Array, ticks: Array, clock: Array) -> Ar
     before[1:] = np.where(is_last[:-1], before[1:], ticks[:-1])
     steps: Array = ticks - before
     unusual = (steps < 0) | ((steps > _LEAP_STEPS * schema.step) & (before != NEVER))
-    if unusual.any():
+    if np.count_nonzero(unusual):
         for code in np.unique(codes[unusual]).tolist():
             own = slice(*np.searchsorted(codes, [code, code + 1]))
             steps[own], clock[code] = _one_by_one(schema, ticks[own].tolist(), *clock[code].tolist())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import struct
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +17,7 @@ from latentd_runtime.kinds.series.incidents import MOST_OPEN, Opened
 from latentd_runtime.kinds.series.layout import TERMS
 from latentd_runtime.kinds.series.learned import Learned, Reading
 from latentd_runtime.kinds.series.schema import SeriesSchema
-from latentd_runtime.kinds.series.times import NEVER
+from latentd_runtime.kinds.series.times import MOST_TICKS, NEVER
 from latentd_runtime.kinds.table.schema import CategoryColumn, ColumnSchema
 
 RANKED_ROWS = 1024
@@ -158,25 +159,31 @@ def _read_incidents(content: bytes) -> list[Opened]:
     return incidents
 
 
+@functools.lru_cache(maxsize=16)
+def _bounds(record: np.dtype[np.void]) -> tuple[np.dtype[np.void], Array, Array]:
+    """The record as three runs of numbers, and the least and most that each integer may be."""
+    at = {name: field[1] for name, field in (record.fields or {}).items()}
+    integers, readings = (at["latest"] - at["clock"]) // 8, record["runs"].shape
+    formats = (
+        ("<i8", integers),
+        ("<f8", (at["clocks"] - at["centre"]) // 8),
+        ("<f4", (record.itemsize - at["values"]) // 4),
+    )
+    offsets = [at["clock"], at["centre"], at["values"]]
+    runs = np.dtype({"names": ["integers", "doubles", "floats"], "formats": list(formats), "offsets": offsets})
+    least = np.r_[[NEVER] * 3, [0] * 4, -RANKED_ROWS, np.zeros(readings, int)]
+    return runs, least, np.r_[[MOST_TICKS] * 3, [_MOST_ROWS] * (integers - 3)]
+
+
 def _check(records: Array) -> None:
-    """Fields of one type lie side by side, so a few look at them all."""
-    fields, memory = records.dtype.fields, records.view(np.uint8).reshape(len(records), records.dtype.itemsize)
-    assert fields is not None
-
-    def between(first: str, after: str | None, kind: str) -> Array:
-        return memory[:, fields[first][1] : fields[after][1] if after else None].view(kind)
-
-    counts, floats = between("seen", "latest", "<i8"), between("values", None, "<f4")
-    if len(records) and not (
-        floats.min() > -_MOST_VALUE
-        and floats.max() < _MOST_VALUE
-        and counts.min() >= -RANKED_ROWS
-        and counts.max() < _MOST_ROWS
-        and counts[:, :4].min() >= 0
-        and records["clock"].min() >= NEVER
-        and records["clock"].max() <= -NEVER // 2
-        and np.isfinite(between("centre", "clocks", "<f8")).all()
-        and records["scale"].min() > 0
+    runs, least, most = _bounds(records.dtype)
+    numbers = records.view(runs)
+    integers, floats = numbers["integers"], numbers["floats"]
+    if (
+        np.count_nonzero((integers < least) | (integers > most))
+        or np.count_nonzero(np.isfinite(numbers["doubles"])) < numbers["doubles"].size
+        or np.count_nonzero(records["scale"] <= 0)
+        or not -_MOST_VALUE < floats.min(initial=0) <= floats.max(initial=0) < _MOST_VALUE
     ):
         raise InvalidInput(_DAMAGED)
 

@@ -14,10 +14,10 @@ from latentd.results import Cause, Course, Incident, Scores
 from latentd.rows import Array, Column, Table, take
 from latentd.values import require_name, text_of
 from latentd_runtime.kinds.series.following import Followed
-from latentd_runtime.kinds.series.incidents import PLAIN_BLAME, Blamed, Opened, Stretch
-from latentd_runtime.kinds.series.judging import Signs, among_earlier
+from latentd_runtime.kinds.series.incidents import PLAIN_BLAME, Blamed, Opened, Signs, Stretch
 from latentd_runtime.kinds.series.order import by_group, follow, groups_of, rounds
 from latentd_runtime.kinds.series.past import RANKED_ROWS, borrowed
+from latentd_runtime.kinds.series.ranks import among_earlier
 from latentd_runtime.kinds.series.schema import DAY, SECOND
 from latentd_runtime.kinds.series.times import NEVER
 from latentd_runtime.kinds.table.columns import cell_at
@@ -55,11 +55,11 @@ class Scoring:
         self._p_values, self._surprises = np.ones(count), np.zeros(count, np.float32)
         self._causes: list[list[Cause]] | None = [[] for _ in range(count)] if call.options.explain else None
 
-        usable = np.ones(count, bool)
-        usable[list(self.errors)] = False
-        timed = self._times.ticks != NEVER
-        self._untimed = np.flatnonzero(usable & ~timed)
-        self._ordered, self._newest_first = by_group(np.flatnonzero(usable & timed), self._codes, self._times.ticks)
+        timed, untimed = self._times.ticks != NEVER, self._times.ticks == NEVER
+        if self.errors:
+            timed[list(self.errors)] = untimed[list(self.errors)] = False
+        (self._untimed,) = untimed.nonzero()
+        self._ordered, self._newest_first = by_group(timed.nonzero()[0], self._codes, self._times.ticks)
         ticks = self._times.ticks[self._ordered]
         self._first_time = int(ticks.min()) / SECOND if len(ticks) else math.nan
         self._steps = follow(kind.schema, self._codes[self._ordered], ticks, self._records["clock"])
@@ -108,10 +108,13 @@ class Scoring:
         p_values, signs = judge.advance(past, followed, surprises, terms, blame)
         self._scores[rows], self._errors[rows], self._surprises[rows] = scores, errors, surprises
 
-        stirring: Array = np.asarray((signs.unheard_of | signs.changed).any(1) | signs.departed.any((1, 2)))
+        stirring = {
+            *(signs.unheard_of | signs.changed).nonzero()[0].tolist(),
+            *np.nonzero(signs.departed.any(2))[0].tolist(),
+        }
         blamed: list[tuple[int, Blamed]] = []
-        for index, (group, stirs) in enumerate(zip(groups.tolist(), stirring.tolist(), strict=True)):
-            if stirs or self._open.get(group):
+        for index, group in enumerate(groups.tolist()):
+            if index in stirring or self._open.get(group):
                 stretch = self._follow(
                     group, past[index], rows[index], blame[index], Signs(*(sign[index] for sign in signs))
                 )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latentd.errors import InvalidInput
-from latentd.rows import ABSENT, Array, Column, Rows, Table
+from latentd.rows import ABSENT, FEW_CELLS, Array, Column, Rows, Table
 from latentd.values import key_of, match_name, number_of, text_of
 from latentd_runtime.kinds.series import dates
 from latentd_runtime.kinds.series.schema import DAY, SECOND, Time
@@ -22,6 +22,7 @@ WEEK_SECONDS = 7 * 86_400
 
 _EPOCH, _UTC_EPOCH, _TICK = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _FIRST, _LAST = ((moment - _EPOCH) // _TICK for moment in (datetime(1, 1, 3), datetime(9999, 12, 29)))
+_SECOND = timedelta(seconds=1)
 _FIRST_MONDAY = 4 * 86_400
 # Unix times below these are in seconds, milliseconds and microseconds. Those above are in nanoseconds.
 _UNIX_LIMITS, _UNIX_TICKS = [1e11, 1e14, 1e17], np.array([1e6, 1e3, 1, 1e-3])
@@ -57,13 +58,14 @@ class TimeCodec:
         elif isinstance(first, np.ndarray) or first.codes is None:
             ticks, offsets = self._read_cells(first.tolist())
         else:
-            ticks, offsets = (values[first.codes] for values in self._read_cells([*first.values, None]))
+            ticks, offsets = self._read_cells(first.values)
+            ticks, offsets = np.append(ticks, NEVER)[first.codes], np.append(offsets, NO_OFFSET)[first.codes]
         if self.time.offset and self.time.has_dates:  # a time that names no zone is in that of training
             ticks = ticks - (offsets == NO_OFFSET) * (ticks > NEVER) * self.time.offset * SECOND
         low, high = (_FIRST, _LAST) if self.time.has_dates else (-MOST_TICKS, MOST_TICKS)
-        if not len(ticks) or (low < ticks.min() and ticks.max() < high):
-            return Times(ticks, offsets, {})
         bad = (ticks != NEVER) & ((ticks <= low) | (ticks >= high))
+        if not np.count_nonzero(bad):
+            return Times(ticks, offsets, {})
         problem = "expected a date and time, as in 2024-01-31 15:30:00" if self.time.has_dates else "expected a number"
         errors = {row: InvalidInput(problem, row, self.time.columns[0]) for row in np.flatnonzero(bad).tolist()}
         return Times(np.where(bad, NEVER, ticks), offsets, errors)
@@ -72,7 +74,7 @@ class TimeCodec:
         """The second of the local week, from Monday."""
         own, trained = times.offsets, self.time.offset
         if trained is None:
-            ahead = np.where(own == NO_OFFSET, 0, own)
+            ahead = own * (own != NO_OFFSET)
         else:  # a row's own offset counts as daylight saving; any other is just another way to write the moment
             ahead = np.where((own != 0) & (trained != 0) & (np.abs(own - trained) <= 3600), own, trained)
         clocks: Array = (times.ticks // SECOND + ahead - _FIRST_MONDAY) % WEEK_SECONDS
@@ -97,6 +99,8 @@ class TimeCodec:
         return np.where(np.isnan(numbers), NEVER, ticks.round().clip(-MOST_TICKS, MOST_TICKS).astype(np.int64))
 
     def _read_cells(self, cells: Sequence[Any]) -> tuple[Array, Array]:
+        if len(cells) > FEW_CELLS and self.time.has_dates and (read := _read_iso(cells)):
+            return read
         pairs = np.array(list(map(self._read_cell, cells)), np.int64).reshape(-1, 2)
         return pairs[:, 0], pairs[:, 1]
 
@@ -142,3 +146,18 @@ class TimeCodec:
         if not 0 <= seconds <= DAY // SECOND:
             raise ValueError
         return date.replace(month=1) + timedelta(days, seconds) if days else date + timedelta(0, seconds)
+
+
+def _read_iso(cells: Sequence[Any]) -> tuple[Array, Array] | None:
+    """All at once, if all are ISO dates and times, with a zone or all without."""
+    if not all(type(cell) is str and cell[13:14] == ":" for cell in cells):
+        return None
+    try:
+        moments = list(map(datetime.fromisoformat, cells))
+        if moments[0].tzinfo is None:
+            offsets, epoch = np.full(len(cells), NO_OFFSET), _EPOCH
+        else:
+            offsets, epoch = np.array([moment.utcoffset() // _SECOND for moment in moments]), _UTC_EPOCH  # type: ignore[operator]
+        return np.array([(moment - epoch) // _TICK for moment in moments], np.int64), offsets
+    except (ValueError, TypeError):
+        return None

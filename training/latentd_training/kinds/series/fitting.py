@@ -83,7 +83,7 @@ def describe(schema: SeriesSchema, tensor: Array, times: Times, timeline: Timeli
         limits=Limits([], [], [], []),
     )
     season = "weekly" if longest > fitted.bins else "daily" if longest else ""
-    schema = msgspec.structs.replace(schema, window=timeline.window(levels), season=season)
+    schema = msgspec.structs.replace(schema, window=timeline.window(levels, bool(season)), season=season)
     return Described(schema, learned, Course(tensor, clocks, seasons))
 
 
@@ -91,6 +91,7 @@ def describe(schema: SeriesSchema, tensor: Array, times: Times, timeline: Timeli
 def fit(
     schema: SeriesSchema, learned: Learned, course: Course, timeline: Timeline, keys: list[str], settings: Settings
 ) -> tuple[bytes, Learned]:
+    torch.manual_seed(settings.seed)  # so that the graph does not depend on how the table's model was trained
     follower = Follower(schema, learned)
     follower.seasons = course.seasons
     places, inputs = _windows(follower, Pasts(schema, learned, b""), course, timeline, keys)

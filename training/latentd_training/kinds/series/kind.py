@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from latentd.errors import InvalidInput
+from latentd.numerals import Marks
 from latentd.rows import Table
 from latentd.values import listing, match_name, require_name
 from latentd_runtime.folder import ModelFiles
@@ -52,7 +53,7 @@ class SeriesKind(TableKind):
             group=group,
             step=found.timeline.step,
             gap=found.timeline.gap,
-            totals=_even_totals(table, found.timeline),
+            totals=tuple(_even_totals(table, found.timeline)),
         )
         tensor = TableCodec(schema.with_totals).read(self.examples.rows).checked() if schema.totals else self.tensor
         self.series = fitting.describe(schema, tensor, found.times, found.timeline, groups.keys)
@@ -100,7 +101,7 @@ def _even_totals(table: TableKind, timeline: Timeline) -> list[NumberColumn]:
     rows, totals = table.examples.rows, []
     assert isinstance(rows, Table)
     for name in (name for name, reason in table.schema.left_out.items() if reason == ROW_COUNTER):
-        column = NumberColumn(name, 0, 1, 0, 0, marks=table.examples.marks)
+        column = NumberColumn(name, 0, 1, 0, 0, marks=table.examples.marks.get(name, Marks()))
         values = np.asarray(NumberCodec(column, set(map(str, table.settings.missing))).read(rows.columns[name]), float)
         if not np.isinf(values).any() and (values % 1 > 0).any() and (np.diff(values[timeline.rows]) > 0).mean() > 0.5:
             totals.append(number_column(name, values, [], "", column.marks))

@@ -75,9 +75,9 @@ class Timeline:
         depends: Array = np.abs(correlations).max(0) > max(0.1, 4.5 / np.sqrt(len(codes)))
         return np.where(power > 0, depends, np.nan)
 
-    def window(self, levels: Array) -> int:
-        """Long enough for one cycle of what repeats in `levels`, if the data and a state's size allow."""
-        wanted, known = max(_USUAL_WINDOW, _period(levels[:_JUDGED_ROWS]) / 1.5), self.known
+    def window(self, levels: Array, has_season: bool) -> int:
+        """Long enough for most of a cycle that no season explains, if the data and a state's size allow."""
+        wanted, known = max(_USUAL_WINDOW, 0 if has_season else _period(levels[:_JUDGED_ROWS]) / 1.5), self.known
         affordable = [
             window
             for window in _WINDOWS

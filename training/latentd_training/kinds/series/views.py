@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -41,48 +42,79 @@ def fading(bins: int) -> Tensor:
     return torch.linspace(1, 0.1, bins)
 
 
-class NearestCentre(nn.Module):
-    """Takes windows as [rows, readings, bins]. No centre is a training window."""
+class NearestCentres(nn.Module):
+    """Views that have equally many bins, computed side by side. No centre is a training window."""
 
-    def __init__(self, view: View, layout: Layout, windows: Tensor) -> None:
+    def __init__(self, views: Sequence[View], layout: Layout, windows: Sequence[Tensor]) -> None:
+        """Each view is fitted to its own `windows`, which are in random order."""
         super().__init__()
-        self.view, count = view, 1 if view.span is None else layout.bins[view.span]
-        first = sum(layout.bins[: view.span or 0])
-        weights = (torch.eye(count) - view.centred / count) * (fading(count) if view.fading else 1)
-        self.weights = F.pad(weights, (0, 0, first, windows.shape[2] - first - count))
-        self.width, self.least_size = count * layout.readings, 0.0
-        windows = windows[:_MOST_CLUSTERED]
-        if view.normalised:
-            self.least_size = 0.1 * float((windows @ self.weights).flatten(1).norm(dim=1).mean()) + 1e-4
-        points = self._points(windows)
-        # The search is in the main directions alone, which is far cheaper and finds nearly the same centre.
-        self.mean, self.directions = points.mean(0), None
-        rough, directions = points - self.mean, 32 if layout.readings <= 2 else 16
-        if self.width > directions:
-            self.directions = torch.svd_lowrank(rough[:3000], directions + 8)[2][:, :directions].contiguous()
-            rough = rough @ self.directions
-        self.centres, self.radii = _cluster(points, rough, 384 if layout.readings <= 2 else 128)
-        keys = self.centres - self.mean if self.directions is None else (self.centres - self.mean) @ self.directions
-        self.keys, self.lengths = -2 * keys.T.contiguous(), keys.square().sum(1)
+        self.count, self.bins, self.readings = len(views), bins_of(views[0], layout), layout.readings
+        self.weights = torch.cat([_weights(view, layout) for view in views])
+        self.normalised = torch.tensor([float(view.normalised) for view in views])[:, None, None]
+        self.has_normalised, self.has_relative = (
+            any(getattr(v, trait) for v in views) for trait in ("normalised", "relative")
+        )
+        few = layout.readings <= 2
+        centres = max(1, min(384 if few else 128, min(map(len, windows)) // _WINDOWS_PER_CENTRE))
+        fitted = [
+            _fit(view, (_weights(view, layout) @ own[:_MOST_CLUSTERED]).flatten(1), centres, 32 if few else 16)
+            for view, own in zip(views, windows, strict=True)
+        ]
+        self.least_sizes, self.directions, self.keys, self.shifts, self.centres, self.radii = map(
+            torch.stack, zip(*fitted, strict=True)
+        )
+        self.firsts = torch.arange(self.count)[:, None] * centres
 
-    def _points(self, windows: Tensor) -> Tensor:
-        points = (windows @ self.weights).reshape(-1, self.width)
-        if self.view.normalised:
-            points = points / ((points * points).sum(1, keepdim=True).sqrt() + self.least_size)
-        return points
-
-    def forward(self, windows: Tensor) -> Tensor:
-        points = self._points(windows)
-        rough = points - self.mean if self.directions is None else (points - self.mean) @ self.directions
-        nearest = torch.addmm(self.lengths, rough, self.keys).argmin(1)
-        gaps = points - self.centres[nearest]  # the product above loses digits, so it only chooses
-        distance = (gaps * gaps).sum(1, keepdim=True).sqrt()
-        return distance / self.radii[nearest] if self.view.relative else distance
+    def forward(self, by_bin: Tensor) -> Tensor:
+        """From [bins, rows x readings] to [views, rows]."""
+        points = (self.weights @ by_bin).reshape(self.count, self.bins, -1, self.readings)
+        points = points.transpose(1, 2).reshape(self.count, -1, self.bins * self.readings)
+        if self.has_normalised:
+            points = points / ((points * points).sum(2, keepdim=True).sqrt() * self.normalised + self.least_sizes)
+        # Each point ends in a 1, which picks up the keys' squared lengths. A bias would be copied for every row.
+        nearest = ((points @ self.directions + self.shifts) @ self.keys).argmin(2) + self.firsts
+        gaps = points - self.centres.flatten(0, 1)[nearest]  # the product above loses digits, so it only chooses
+        distances: Tensor = (gaps * gaps).sum(2).sqrt()
+        return distances / self.radii.flatten()[nearest] if self.has_relative else distances
 
 
-def _cluster(points: Tensor, rough: Tensor, most: int) -> tuple[Tensor, Tensor]:
+def bins_of(view: View, layout: Layout) -> int:
+    return 1 if view.span is None else layout.bins[view.span]
+
+
+def _weights(view: View, layout: Layout) -> Tensor:
+    """From all of a window's bins to the view's."""
+    count, first = bins_of(view, layout), sum(layout.bins[: view.span or 0])
+    weights = (torch.eye(count) - view.centred / count) * (fading(count)[:, None] if view.fading else 1)
+    return F.pad(weights, (first, sum(layout.bins) - first - count))
+
+
+def _fit(view: View, points: Tensor, count: int, most_directions: int) -> tuple[Tensor, ...]:
+    least_size = torch.ones(1, 1)
+    if view.normalised:
+        least_size *= 0.1 * points.norm(dim=1).mean() + 1e-4
+        points = points / (points.norm(dim=1, keepdim=True) + least_size)
+    # The search is in the main directions alone, which is far cheaper and finds nearly the same centre.
+    mean, directions = points.mean(0), torch.eye(points.shape[1])
+    if len(directions) >= most_directions:
+        directions = torch.svd_lowrank(points[:3000] - mean, most_directions + 8)[2][:, : most_directions - 1]
+        directions = F.pad(directions, (0, most_directions - 1 - directions.shape[1]))
+    centres, radii = _cluster(points, (points - mean) @ directions, count)
+    keys = (centres - mean) @ directions
+    shift = F.pad(-mean @ directions, (0, 1), value=1.0)[None]
+    keys = torch.cat([-2 * keys.T, keys.square().sum(1)[None]])
+    return (
+        least_size,
+        F.pad(directions, (0, 1)),
+        keys,
+        shift,
+        centres,
+        radii if view.relative else torch.ones_like(radii),
+    )
+
+
+def _cluster(points: Tensor, rough: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """k-means that gives rare windows centres too, and each centre's radius. `points` are in random order."""
-    count = max(1, min(most, len(points) // _WINDOWS_PER_CENTRE))
 
     def distances(centres: Tensor) -> Tensor:
         return torch.addmm(centres.square().sum(1), rough, centres.T, alpha=-2)
