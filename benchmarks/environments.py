@@ -16,9 +16,10 @@ _PACKAGES = {
     "sdv": ["sdv==2.0.*"],
     "pyod": ["pyod", "tqdm", "pandas"],
     "anomalib": ["anomalib"],
+    "tsb-ad": ["numpy<2", "statsmodels", "hurst", "torchinfo", "tqdm"],
 }
 # These see our packages too, so that torch is not installed twice.
-_INHERITING = {"sdv", "pyod", "anomalib"}
+_INHERITING = {"sdv", "pyod", "anomalib", "tsb-ad"}
 
 
 def environment(name: str) -> Path:
@@ -31,6 +32,8 @@ def environment(name: str) -> Path:
         if name == "triton":  # NVIDIA's wheel holds the server
             command = ["install", "--quiet", "--no-deps", "--target", folder / "server", "nvidia-pytriton==0.7.0"]
             subprocess.run([folder / "bin/pip", *command], check=True)
+        if name == "tsb-ad":  # without the libraries of the many detectors that are not run
+            subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-deps", "TSB-AD==1.5"], check=True)
         (folder / "ready").touch()
     return folder
 

@@ -19,7 +19,7 @@ from latentd_training.settings import Settings
 # signs together outweigh a single huge one, and a term that a lasting change keeps high hides no other.
 _ONSET = 3.0
 _STILL_WEIGHT = 3.0  # it counts as it is, since normal rows have none
-_WEIGHTS = {"row": 0.5, "stillness": 0.0, "short swing": 1.5, "half swing": 1.5}
+_WEIGHTS = {"row": 0.5, "stillness": 0.0, "short swing": 1.5, "half swing": 1.5, "whole shape": 1.5, "forecast": 0.7}
 # With a single reading, these would only repeat its level.
 _LONE_READING_WEIGHTS = {"row": 0.0, "relation": 0.3, "odd reading": 0.0, "short relation": 0.0}
 _LEAST_SPREAD = 0.003  # in a group's own scale
