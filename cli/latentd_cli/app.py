@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import latentd
-from latentd_cli.commands import batch, demo, models, report, serve, train
+from latentd_cli.commands import batch, compare, demo, models, report, serve, train
 from latentd_cli.options import with_file_options
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -36,6 +36,7 @@ for command in (
     batch.encode,
     batch.sample,
     batch.evaluate,
+    compare.compare,
     report.report,
     serve.serve,
 ):

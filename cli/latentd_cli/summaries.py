@@ -21,12 +21,13 @@ if TYPE_CHECKING:
     from latentd_batch.jobs import Outcome, Outputs
     from latentd_runtime.evaluation import Evaluation, IncidentFigures
     from latentd_runtime.model import Model
+    from latentd_runtime.provenance import Step
 
 
 _FAR_MORE = 3  # times the false-alarm rate
 
 
-def _aligned(rows: Iterable[Sequence[object]]) -> str:
+def aligned(rows: Iterable[Sequence[object]]) -> str:
     # A name from a file must not be able to drive the terminal.
     cells = [["".join(c if c.isprintable() else "?" for c in str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -35,12 +36,12 @@ def _aligned(rows: Iterable[Sequence[object]]) -> str:
 
 def describe_fields(fields: Mapping[str, Any]) -> str:
     shown = ((name, ", ".join(map(str, value)) if isinstance(value, list) else value) for name, value in fields.items())
-    return _aligned((name.replace("_", " "), value) for name, value in shown if value not in (None, ""))
+    return aligned((name.replace("_", " "), value) for name, value in shown if value not in (None, ""))
 
 
 def describe_input(manifest: Manifest) -> str:
     heading, entries = manifest.schema.summary()
-    return f"{heading}\n{_aligned(entries)}".rstrip()
+    return f"{heading}\n{aligned(entries)}".rstrip()
 
 
 def describe_calibration(manifest: Manifest) -> str:
@@ -54,11 +55,14 @@ def describe_calibration(manifest: Manifest) -> str:
 
 
 def describe_training(model: Model, out: str) -> str:
-    facts = model.manifest.training
+    facts, taught = model.manifest.training, ""
+    if "rejected_alarms" in facts:
+        taught = f"Verdicts: {facts['confirmed_anomalies']:,} anomaly, {facts['rejected_alarms']:,} normal.\n"
     return (
         f"{describe_input(model.manifest)}\n"
         f"Trained {facts['arch']} on {facts['rows']:,} rows for {facts['epochs']:g} epochs, with "
         f"codes of {model.manifest.latent_size}.\n"
+        f"{taught}"
         f"Calibrated: {describe_calibration(model.manifest)}.\n"
         f"Wrote {out}, version {model.version}."
     )
@@ -95,7 +99,14 @@ def curl_line(files: ModelFiles) -> str:
     return shlex.join(["curl", f"{route}/{method}", "-d", json.dumps(body)])
 
 
-def describe_model(files: ModelFiles) -> str:
+def _describe_step(step: Step) -> tuple[str, str, str]:
+    text = f"{step.action} on {', '.join(step.data) or 'rows in memory'}"
+    text += f", with verdicts from {', '.join(step.feedback)}" * bool(step.feedback)
+    text += f", from {step.parent} (version {step.parent_version})" * bool(step.parent_version)
+    return f"{step.time:%Y-%m-%d %H:%M:%S} UTC", step.version, text
+
+
+def describe_model(files: ModelFiles, steps: Sequence[Step] = ()) -> str:
     manifest, facts = files.manifest, model_facts(files)
     layers = [
         (layer.name, layer.kind, "x".join(map(str, layer.shape)), f"{layer.parameters:>10,}")
@@ -103,10 +114,11 @@ def describe_model(files: ModelFiles) -> str:
     ]
     sections = [
         f"{files.name}, version {files.version}, in {manifest.precision}\nOperations: {', '.join(manifest.operations)}",
+        f"Made, latest first:\n{aligned(map(_describe_step, reversed(steps)))}" if steps else "Made: not recorded",
         describe_input(manifest),
         f"Labels: {listing(manifest.labels.classes)}" * bool(manifest.labels.classes),
         "Layers:\n"
-        + _aligned(
+        + aligned(
             [("name", "kind", "output", "parameters"), *layers, ("total", "", "", f"{facts['parameters']:>10,}")]
         ),
         "Settings:\n" + describe_fields(manifest.settings),
@@ -159,7 +171,7 @@ def describe_evaluation(figures: Evaluation) -> str:
 
     return (
         f"{figures.rows:,} rows, of which {figures.anomalies:,} are anomalies and {figures.flagged:,} were flagged\n"
-        + _aligned(
+        + aligned(
             [
                 ("AUROC", shown(figures.auroc, ".4f")),
                 ("average precision", shown(figures.average_precision, ".4f")),

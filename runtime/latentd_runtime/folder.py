@@ -19,7 +19,8 @@ from latentd_runtime.manifest import FORMAT, Manifest, migrate
 
 MANIFEST = "model.json"
 HISTORY = "history"
-_OWN_NAMES = {MANIFEST, HISTORY, *get_args(GraphFile), ".DS_Store"}
+PROVENANCE = "provenance.json"
+_OWN_NAMES = {MANIFEST, HISTORY, PROVENANCE, *get_args(GraphFile), ".DS_Store"}
 
 
 class _Header(msgspec.Struct):
@@ -117,11 +118,16 @@ def read_history(path: str | os.PathLike[str]) -> dict[str, bytes]:
 
 
 def write_folder(
-    path: str | os.PathLike[str], files: ModelFiles, history: Mapping[str, bytes], overwrite: bool
+    path: str | os.PathLike[str],
+    files: ModelFiles,
+    history: Mapping[str, bytes],
+    overwrite: bool,
+    provenance: bytes | None = None,
 ) -> None:
     check_destination(path, overwrite)
     contents = {f"{HISTORY}/{name}": content for name, content in history.items()}
     contents.update({str(name): graph for name, graph in files.graphs.items()})
+    contents.update({PROVENANCE: provenance} if provenance else {})
     # Last, because an object store shows each file as it lands, and this one makes the folder a model.
     contents[MANIFEST] = files.manifest_json
     locate(path).replace_folder(contents)

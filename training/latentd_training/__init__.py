@@ -22,6 +22,7 @@ def train(
     out: str | os.PathLike[str] | None = None,
     *,
     labels: Any = None,
+    feedback: Any = None,
     overwrite: bool = False,
     from_model: str | os.PathLike[str] | None = None,
     config: str | os.PathLike[str] | None = None,
@@ -34,7 +35,8 @@ def train(
 
     `data` is rows, as `score` takes them, or one or more paths, globs or names of data sets. The
     settings are the command line's, with `_` for `-`: `latent=8`, `ignore=["id"]`, `hidden=[400, 200]`.
-    `labels` go with an array or images, as `y` does in a .npz. Without `out`, the model stays in memory.
+    `labels` go with an array or images, as `y` does in a .npz. `feedback` is reviewed rows, or their file, with a
+    column `verdict`. Without `out`, the model stays in memory.
     """
     with needs_extra("cpu,train"):
         from latentd_runtime.folder import check_destination
@@ -45,4 +47,6 @@ def train(
             check_destination(out, overwrite)
         from latentd_training.pipeline import Run, run_training
 
-        return run_training(data, labels, resolved, earlier, Run(out, overwrite, resume, tensorboard, device))
+        return run_training(
+            data, labels, feedback, resolved, earlier, Run(out, overwrite, resume, tensorboard, device, from_model)
+        )

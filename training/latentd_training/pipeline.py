@@ -20,13 +20,15 @@ from latentd.rows import Array
 from latentd_files.locations import locate
 from latentd_runtime import trained_rows
 from latentd_runtime.cores import usable_cores
-from latentd_runtime.folder import ModelFiles, write_folder
+from latentd_runtime.folder import ModelFiles, read_folder, write_folder
 from latentd_runtime.manifest import Manifest
 from latentd_runtime.model import Model
+from latentd_runtime.provenance import read_provenance, record_of, step_to
 from latentd_training.assembly import assemble
 from latentd_training.checkpoints import Checkpoints
-from latentd_training.data.given import open_data
-from latentd_training.data.splits import Split, split
+from latentd_training.data.feedback import find_feedback
+from latentd_training.data.given import open_data, paths_in
+from latentd_training.data.splits import Split
 from latentd_training.devices import choose_device, fit_on
 from latentd_training.kinds.base import Kind
 from latentd_training.kinds.choice import read_as_its_kind
@@ -52,14 +54,20 @@ class Run:
     resume: bool
     tensorboard: str | os.PathLike[str] | None
     device: str
+    from_model: str | os.PathLike[str] | None
 
 
-def run_training(data: Any, labels: Any, settings: Settings, earlier: Manifest | None, run: Run) -> Model:
+def run_training(
+    data: Any, labels: Any, feedback: Any, settings: Settings, earlier: Manifest | None, run: Run
+) -> Model:
+    parent = None if run.from_model is None else read_folder(run.from_model)
     device = choose_device(run.device)
     if run.out is not None and run.tensorboard and _is_inside(run.tensorboard, run.out):
         raise InvalidInput("--tensorboard can't be inside --out, which holds the model alone")
     with _own_torch_state(settings.seed, device):
         kind = read_as_its_kind(open_data(data, settings, earlier, labels))
+        if verdicts := find_feedback(feedback, settings, earlier, run.from_model):
+            kind.take_feedback(verdicts)
         if settings.conditional:
             _require_labels(kind)
         fingerprint = functools.cache(lambda: _fingerprint(settings, kind))
@@ -68,15 +76,18 @@ def run_training(data: Any, labels: Any, settings: Settings, earlier: Manifest |
 
     if run.out is not None and checkpoints:
         files.name = locate(run.out).name
-        history = trainer.history.files(trainer.shown, trainer.shown_training)
-        write_folder(run.out, files, {**history, trained_rows.FILE: trained_rows.sketch(kind.tensor)}, run.overwrite)
+        history = trainer.history.files(trainer.shown, trainer.shown_training) | kind.history()
+        history[trained_rows.FILE] = trained_rows.sketch(kind.tensor)
+        steps = read_provenance(run.from_model, parent.version) if run.from_model and parent else []
+        steps.append(step_to(files, "trained", paths_in(data), parent, paths_in(feedback)))
+        write_folder(run.out, files, history, run.overwrite, record_of(steps))
         checkpoints.remove()
     return Model(files, device="cpu" if run.device == "cpu" else "auto")
 
 
 def _fit(kind: Kind, checkpoints: Checkpoints | None, run: Run, device: str) -> tuple[Trainer, ModelFiles]:
     generator = np.random.default_rng(kind.settings.seed)
-    parts = split(len(kind.tensor), kind.examples.labels, generator)
+    parts = kind.split(generator)
     observation = kind.observation(torch.from_numpy(kind.tensor[parts.training]))
     with ExitStack() as cleanup:
         cleanup.callback(observation.cpu)  # the kind may hold a part of it, which a second attempt needs back

@@ -35,13 +35,15 @@ def calibrate(
     """Set the threshold anew, from normal rows that the model was not trained on."""
     from latentd_cli.summaries import describe_calibration
     from latentd_runtime.folder import check_destination, read_history, write_folder
+    from latentd_runtime.provenance import read_provenance, record_of, step_to
     from latentd_runtime.recalibration import recalibrated
 
     check_destination(out, overwrite)
     rate = None if false_alarm_rate is None else check_rate(false_alarm_rate)
     loaded = latentd.load(model, device=device)
     written = recalibrated(loaded, sources(data, files), rate)
-    write_folder(out, written, read_history(model), overwrite)
+    steps = [*read_provenance(model, loaded.version), step_to(written, "calibrated", data, loaded.files)]
+    write_folder(out, written, read_history(model), overwrite, record_of(steps))
     print(
         f"Wrote {out}, version {written.version}.\nBefore: {describe_calibration(loaded.manifest)}\nNow:  "
         f"  {describe_calibration(written.manifest)}"
@@ -58,36 +60,40 @@ def export(
     overwrite: Overwrite = False,
     files: FileOptions = UNSTATED,
 ) -> None:
-    """Write a copy to ship, without the training history."""
+    """Write a copy to ship, without the training history and the verdicts."""
     from latentd_runtime.folder import check_destination, write_folder
+    from latentd_runtime.provenance import read_provenance, record_of, step_to
     from latentd_runtime.recalibration import normal_tensors
 
     check_destination(out, overwrite)
     if (precision == "int8") != bool(data):
         raise InvalidInput("--precision int8 and --data, with normal rows that were not trained on, go together")
     loaded = latentd.load(model, device="cpu")
-    written = loaded.files
+    written, steps = loaded.files, read_provenance(model, loaded.version)
     if data:
         with needs_extra("cpu,train"):
             from latentd_export.quantisation import quantised
 
         written = quantised(loaded, normal_tensors(loaded, sources(data, files)))
-    write_folder(out, written, {}, overwrite)
+        steps.append(step_to(written, "quantised", data, loaded.files))
+    write_folder(out, written, {}, overwrite, record_of(steps))
     print(f"Wrote {out}, version {written.version}, in {written.manifest.precision}.")
 
 
 def inspect(model: AnyModel, json: Json = False) -> None:
-    """Show a model's schema, layers, settings and calibration."""
+    """Show where a model came from, and its schema, layers, settings and calibration."""
     import msgspec
 
     from latentd_batch.models import is_remote, open_model
     from latentd_cli.summaries import describe_fields, describe_model, model_facts
     from latentd_runtime.folder import read_folder
+    from latentd_runtime.provenance import read_provenance
 
     if is_remote(model):
         facts = msgspec.to_builtins(open_model(model).info())
         text = describe_fields(facts)
     else:
         files = read_folder(model)
-        facts, text = model_facts(files), describe_model(files)
+        steps = read_provenance(model, files.version)
+        facts, text = model_facts(files) | {"provenance": steps}, describe_model(files, steps)
     print(msgspec.json.format(msgspec.json.encode(facts)).decode() if json else text)

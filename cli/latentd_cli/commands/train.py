@@ -23,6 +23,12 @@ def train(
     config: Annotated[
         str | None, Option(metavar="FILE.toml", help="Read settings from a file. Options win over it.")
     ] = None,
+    feedback: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE", help="Reviewed rows to learn from, with a column verdict: anomaly or normal. Repeatable."
+        ),
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from where this command was interrupted.")] = False,
     label_column: LabelColumn = None,
     normal: Normal = None,

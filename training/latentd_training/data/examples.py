@@ -73,7 +73,7 @@ def collect(blocks: Iterable[Block], settings: Settings, remembered: bool, most_
     labels, sources = _Labels(settings, remembered), dict[str, int]()
     kept: list[_Chunk] = []
     first: Rows | None = None
-    read = held = 0
+    read = held = unused = 0
     marks: defaultdict[str, set[Marks]] = defaultdict(set)
 
     def taken(block: Block, given: Distinct | None) -> tuple[Block, Rows, tuple[Array, Array], Array]:
@@ -86,6 +86,7 @@ def collect(blocks: Iterable[Block], settings: Settings, remembered: bool, most_
     filled = (block for block in (_good_parts(blocks) if settings.skips_bad_rows else blocks) if len(block.rows))
     for block, rows, (label, wanted), weight in scan(taken, filled, settings.label_column, not remembered):
         cap, chosen = min(_cap_for(rows), most_rows or MOST_ROWS), np.flatnonzero(wanted & (weight > 0))
+        unused += int((~wanted & (label >= 0)).sum())
         source, step = sources.setdefault(block.source, len(sources)), max(1, cap // _CHUNKS_IN_A_SAMPLE)
         for indexes in (chosen[start : start + step] for start in range(0, len(chosen), step)):
             priority, read = generator.random(), read + len(indexes)
@@ -100,6 +101,11 @@ def collect(blocks: Iterable[Block], settings: Settings, remembered: bool, most_
     labels.check()
     if not kept:
         raise InvalidInput("the data has no rows to train on")
+    if unused:
+        hint = "; to learn from anomalies too, give them to --feedback" * (
+            isinstance(first, Table) or getattr(first, "ndim", 0) == 2
+        )
+        log.warning("--normal leaves %s labelled rows unused%s", f"{unused:,}", hint)
     if held < read:
         log.warning("training on a seeded sample of blocks: %s of the %s rows", f"{held:,}", f"{read:,}")
     kept.sort(key=lambda chunk: chunk.position)

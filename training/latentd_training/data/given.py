@@ -52,9 +52,14 @@ def _remembers_labels(settings: Settings, earlier: Manifest | None) -> bool:
     )
 
 
-def _reader_of(data: Any, labels: Any, settings: Settings, earlier: Schema | None) -> Callable[[], Iterator[Block]]:
+def paths_in(data: Any) -> list[str]:
+    """Empty for rows in memory."""
     specs = data if isinstance(data, list | tuple) else [data]
-    if not (specs and all(isinstance(spec, str | os.PathLike) for spec in specs)):
+    return list(map(os.fspath, specs)) if all(isinstance(spec, str | os.PathLike) for spec in specs) else []
+
+
+def _reader_of(data: Any, labels: Any, settings: Settings, earlier: Schema | None) -> Callable[[], Iterator[Block]]:
+    if not (paths := paths_in(data)):
         block = Block("", 0, pack(data), labels=None if labels is None else pack_column(labels))
         if block.labels is not None and len(block.labels) != len(block.rows):
             raise InvalidInput(f"there are {len(block.rows)} rows, but {len(block.labels)} labels")
@@ -62,7 +67,7 @@ def _reader_of(data: Any, labels: Any, settings: Settings, earlier: Schema | Non
     if labels is not None:
         raise InvalidInput("labels= goes with rows in memory; files bring their own")
     sources = find_data(
-        map(os.fspath, specs),
+        paths,
         options=FileOptions(settings.decimal, settings.encoding, settings.header_row, settings.sheet, settings.format),
     )
     known = earlier.text_columns if earlier else []

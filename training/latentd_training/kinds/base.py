@@ -6,15 +6,18 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import Tensor, nn
 
+from latentd.errors import InvalidInput
 from latentd.rows import Array
 from latentd_runtime.folder import ModelFiles
 from latentd_runtime.kinds.base import RunScorer
 from latentd_runtime.manifest import Schema
 from latentd_runtime.recalibration import raw_scores
 from latentd_training.data.examples import Examples
-from latentd_training.data.splits import Split
+from latentd_training.data.feedback import Feedback
+from latentd_training.data.splits import Split, split
 from latentd_training.networks.base import Network
 from latentd_training.networks.mlp import Mlp
 from latentd_training.observation import Observation
@@ -47,6 +50,17 @@ class Kind(ABC):
     schema: Schema
     examples: Examples
     tensor: Array  # the examples' rows, as the graphs take them
+
+    def take_feedback(self, feedback: Feedback) -> None:
+        """Called before anything else, and only if there are verdicts."""
+        raise InvalidInput("--feedback is for tables so far: a model of images can't learn from verdicts")
+
+    def split(self, generator: np.random.Generator) -> Split:
+        return split(len(self.tensor), self.examples.labels, generator)
+
+    def history(self) -> dict[str, bytes]:
+        """Files of its own for `history/`, which is not served and not exported."""
+        return {}
 
     @abstractmethod
     def observation(self, training: Tensor) -> Observation: ...

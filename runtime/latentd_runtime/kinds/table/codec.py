@@ -42,14 +42,14 @@ class TableCodec:
             tensor = np.ascontiguousarray(self._flattened(rows), np.float64)
         else:
             by_column = np.empty((len(self._codecs), len(rows)))
-            for index, (codec, column) in enumerate(zip(self._codecs, self._columns(rows), strict=True)):
+            for index, (codec, column) in enumerate(zip(self._codecs, self.columns(rows), strict=True)):
                 by_column[index] = codec.read(column)
             tensor = np.ascontiguousarray(by_column.T)
         strict = self._refuses_nan and isinstance(rows, np.ndarray)
         bad = ~np.isfinite(tensor) if strict else np.isinf(tensor)
         if not bad.any():
             return Tensorised(tensor, {})
-        columns, errors = self._columns(rows), {}
+        columns, errors = self.columns(rows), {}
         for row in rows_where(bad, mark_bad_rows):
             index = int(bad[row].argmax())
             codec, cell = self._codecs[index], cell_at(columns[index], row)
@@ -77,13 +77,13 @@ class TableCodec:
             values = tensor[places[0], index]
             observed[places], estimates[places] = codec.shown(values), codec.shown(expected[places[0], index], True)
             if isinstance(codec, CategoryCodec) and (unseen := np.flatnonzero(values == UNSEEN)).size:
-                column = self._columns(rows)[index]
+                column = self.columns(rows)[index]
                 observed[places[0][unseen], places[1][unseen]] = [typed_text(column, row) for row in places[0][unseen]]
         parts = (part.ravel().tolist() for part in (self._names[worst], observed, estimates))
         causes, width = list(map(Cause._make, zip(*parts, strict=True))), worst.shape[1]
         return [causes[start : start + width] for start in range(0, len(causes), width)]
 
-    def _columns(self, rows: Rows) -> list[Column]:
+    def columns(self, rows: Rows) -> list[Column]:
         """The input's column for each of the schema's."""
         if isinstance(rows, Table):
             columns = rows.columns

@@ -21,6 +21,7 @@ from latentd_runtime.kinds.series.times import Times
 from latentd_runtime.kinds.table.codec import TableCodec
 from latentd_runtime.kinds.table.columns import NumberCodec
 from latentd_runtime.kinds.table.schema import CategoryColumn, NumberColumn
+from latentd_training.data.feedback import Feedback
 from latentd_training.data.given import Given
 from latentd_training.kinds.base import Trained
 from latentd_training.kinds.series import fitting, time_columns
@@ -58,6 +59,9 @@ class SeriesKind(TableKind):
         tensor = TableCodec(schema.with_totals).read(self.examples.rows).checked() if schema.totals else self.tensor
         self.series = fitting.describe(schema, tensor, found.times, found.timeline, groups.keys)
         log.warning("%s --time none judges each row alone", self.series.schema.describe())
+
+    def take_feedback(self, feedback: Feedback) -> None:
+        raise InvalidInput("verdicts are on single rows, and this is a series; with --time none it learns from them")
 
     def completed(self, files: ModelFiles, trained: Trained) -> ModelFiles:
         files = super().completed(files, trained)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -13,22 +13,25 @@ from torch import Tensor
 
 from latentd import operations
 from latentd.errors import InvalidInput
-from latentd.rows import Array
+from latentd.rows import Array, Table, take
 from latentd.values import listing, match_name
 from latentd_runtime.folder import ModelFiles
 from latentd_runtime.kinds.base import RunScorer
 from latentd_runtime.kinds.table.codec import TableCodec
 from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn, TableSchema
 from latentd_runtime.model import Model
+from latentd_training.data.feedback import COUNTS, STORED_VERDICTS, Feedback
 from latentd_training.data.given import Given
-from latentd_training.data.splits import Split, folds_of
+from latentd_training.data.splits import Split, folds_of, split
 from latentd_training.kinds.base import Kind, Trained
 from latentd_training.kinds.table.limits import rows_within_range, set_limits
 from latentd_training.kinds.table.marginals import fit_marginals
 from latentd_training.kinds.table.observation import TableObservation
 from latentd_training.kinds.table.schema import infer_schema
 from latentd_training.kinds.table.score import Folds, TableScore
+from latentd_training.kinds.table.taught import TaughtScore
 from latentd_training.kinds.table.unknowns import WithUnknowns
+from latentd_training.kinds.table.verdicts import Verdicts, places_among, read_verdicts, widen
 from latentd_training.observation import Observation
 from latentd_training.recipes import Recipe
 from latentd_training.scores import Score, in_batches, run
@@ -47,6 +50,7 @@ class TableKind(Kind):
     prior_includes_spread = True  # the decoder needs it to give the data's. Images come out sharper without.
     arch = "mlp"
     schema: TableSchema
+    verdicts: Verdicts | None = None
 
     def __init__(self, given: Given) -> None:
         self.settings = settings = given.settings
@@ -55,11 +59,18 @@ class TableKind(Kind):
                 "--arch conv, --arch features, --backbone and --image-size are for images, and this is a table"
             )
         self.examples = given.examples(given.blocks())
-        before = cast(TableSchema, given.earlier.schema) if given.earlier else None
+        self._given = given
+        self._read_examples()
+        told = [*settings.ignore, settings.label_column or "", settings.weight_column or ""]
+        if guessed := [f"{name} ({why})" for name, why in self.schema.left_out.items() if not match_name(name, told)]:
+            log.warning("leaving out %s; --categorical or --numeric keeps a column", listing(guessed))
+
+    def _read_examples(self) -> None:
+        settings, before = self._given.settings, cast(TableSchema, self._given.earlier and self._given.earlier.schema)
         try:
             while True:  # rows that are left out must leave no trace in the schema
                 self.schema = infer_schema(
-                    self.examples.rows, given.first.unnamed, settings, before, self.examples.marks
+                    self.examples.rows, self._given.first.unnamed, settings, before, self.examples.marks
                 )
                 read = TableCodec(self.schema).read(self.examples.rows, settings.skips_bad_rows)
                 if read.errors and settings.skips_bad_rows:
@@ -68,13 +79,51 @@ class TableKind(Kind):
                 self.tensor = read.checked()
                 set_limits(self.schema, self.tensor, settings)
                 if (within := rows_within_range(self.schema, self.tensor, settings)).all():
-                    break
+                    return
                 self.examples = self.examples.only(np.flatnonzero(within))
         except InvalidInput as error:
             raise self.examples.place(error) from None
-        told = [*settings.ignore, settings.label_column or "", settings.weight_column or ""]
-        if guessed := [f"{name} ({why})" for name, why in self.schema.left_out.items() if not match_name(name, told)]:
-            log.warning("leaving out %s; --categorical or --numeric keeps a column", listing(guessed))
+
+    def take_feedback(self, feedback: Feedback) -> None:
+        """Confirmed anomalies leave the examples, and rejected alarms join the tensor, after the examples' rows."""
+        if self.settings.score != "auto":
+            raise InvalidInput(f"verdicts teach the default score, and can't change --score {self.settings.score}")
+        verdicts = read_verdicts(feedback, self.schema, self.settings.group or "")
+        if not verdicts.is_anomaly:
+            return
+        self.verdicts, rows, is_anomaly = verdicts, verdicts.rows(), verdicts.anomalies()
+        if len(among := places_among(self.tensor, TableCodec(self.schema).read(rows).tensor[is_anomaly])):
+            log.warning("leaving out %s rows of the data that are confirmed anomalies", f"{len(among):,}")
+            self.examples = self.examples.only(np.delete(np.arange(len(self.tensor)), among))
+            self._read_examples()
+        widen(self.schema, cast(Table, take(rows, np.flatnonzero(~is_anomaly))))
+        self.reviewed = TableCodec(self.schema).read(rows).checked()
+        self.tensor = np.concatenate([self.tensor, self.reviewed[~is_anomaly]])
+        set_limits(self.schema, self.tensor, self.settings)
+        examples, added = self.examples, (0, int((~is_anomaly).sum()))
+        weights = None if examples.weights is None else np.pad(examples.weights, added, constant_values=1)
+        commonest = np.bincount(examples.labels + 1).argmax() - 1
+        self.examples = replace(
+            examples, labels=np.pad(examples.labels, added, constant_values=commonest), weights=weights
+        )
+
+    def strata(self) -> Array:
+        """For each example: rows that are held out should come from each of these alike."""
+        return self.examples.labels[: len(self.examples.rows)]
+
+    def split(self, generator: np.random.Generator) -> Split:
+        """Rejected alarms were picked for their high scores, so they would distort a threshold."""
+        parts = split(count := len(self.examples.rows), self.strata(), generator)
+        return parts._replace(training=np.append(parts.training, np.arange(count, len(self.tensor))))
+
+    def facts(self) -> dict[str, Any]:
+        if self.verdicts is None:
+            return super().facts()
+        is_anomaly = self.verdicts.anomalies()
+        return super().facts() | dict(zip(COUNTS, (int(is_anomaly.sum()), int((~is_anomaly).sum())), strict=True))
+
+    def history(self) -> dict[str, bytes]:
+        return {STORED_VERDICTS: self.verdicts.stored()} if self.verdicts else {}
 
     def observation(self, training: Tensor) -> Observation:
         return TableObservation(self.schema, training, self.settings.likelihood == "bernoulli")
@@ -101,6 +150,12 @@ class TableKind(Kind):
             rows, folds = self._folds(trained.split)
             score: Score = (crossed := TableScore(trained.vae, folds))
             rows, usual = rows[folds.folds >= 0], crossed.normal_scores
+            if self.verdicts:
+                reviewed, is_anomaly = torch.from_numpy(self.reviewed), torch.from_numpy(self.verdicts.anomalies())
+                score = TaughtScore(
+                    crossed, reviewed[is_anomaly], reviewed[~is_anomaly], self.settings.false_alarm_rate
+                )
+                usual = score.normal_scores
         else:
             score, rows = super().score(trained), trained.split.calibration
             usual = in_batches(lambda some: score(run(trained.vae, some))[0], torch.from_numpy(self.tensor[rows]))
@@ -112,10 +167,13 @@ class TableKind(Kind):
         return self._normal_scores, None
 
     def _folds(self, parts: Split) -> tuple[Array, Folds]:
-        """Where the held-out rows are too few for a steady threshold, every row takes its turn."""
+        """Where the held-out rows are too few for a steady threshold, or for what is learned on top of the score,
+        every row takes its turn."""
         count, weights = len(self.tensor), self.examples.weights
         is_held_out = np.isin(np.arange(count), parts.calibration)
-        folds = is_held_out - 1 if is_held_out.sum() >= _ENOUGH_HELD_OUT else folds_of(self.examples.labels)
+        folds = is_held_out - 1
+        if is_held_out.sum() < _ENOUGH_HELD_OUT or self.verdicts or self.settings.group:
+            folds[: len(self.examples.rows)] = folds_of(self.strata())
         generator = np.random.default_rng(self.settings.seed)
         rows = generator.permutation(count)
         if weights is not None:

@@ -72,7 +72,7 @@ class Reference:
         by_range, self._whitening = range_scales(standard), LocalWhitening(standard)
         clusters = cluster(standard)
         count, width = int(clusters.owners.max()) + 1, points.shape[1]
-        ranked = in_batches(lambda some: self._by_rank(some, some * self.scales), points)
+        ranked = in_batches(self.ranked, points)
         groups = max(1, min(_GROUPS, count // 8))
         self._standard, self._ranged, self._ranked, self._whitened = (
             _Centres(view, clusters, count - count % groups)
@@ -82,7 +82,8 @@ class Reference:
         self._range_weights = by_range.square()
         self._by_feature = SumByOwner(torch.arange(width).repeat(groups), width)
 
-    def _by_rank(self, points: Tensor, standard: Tensor) -> Tensor:
+    def ranked(self, points: Tensor) -> Tensor:
+        standard = points * self.scales
         if self._ranks is None:
             return standard
         if self._numbers == len(self.scales):
@@ -97,7 +98,7 @@ class Reference:
         # The nearest of each random group stands in for the few nearest, which would need a slow sort.
         near, nearest = self._near(standard), self._nearest_whitened(whitened)
         # A search is most of the cost, so the metrics that are much like the standard one share its choice.
-        gaps, rank_gaps = self._standard.gaps(standard, near), self._ranked.gaps(self._by_rank(points, standard), near)
+        gaps, rank_gaps = self._standard.gaps(standard, near), self._ranked.gaps(self.ranked(points), near)
         whitened_gaps = self._whitened.gaps(whitened, nearest)
         distances = [
             self._standard.shortest(gaps * gaps, near),

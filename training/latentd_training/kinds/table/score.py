@@ -30,6 +30,12 @@ class Folds(NamedTuple):
     is_held_out: Array  # from the network
 
 
+class Judged(NamedTuple):
+    points: Tensor
+    signs: Tensor  # standardised
+    folds: Array
+
+
 def _weights(rows: int, width: int) -> Tensor:
     """Of `Reference.distances`, the encoder's suspicion and the decoder's residual. What takes many rows to learn
     counts for less where there are few, and the plain distance from the middle counts for more."""
@@ -44,7 +50,7 @@ class TableScore(Score):
 
     def __init__(self, vae: Vae, normal: Folds) -> None:
         super().__init__(vae)
-        table = cast(TableObservation, vae.observation)
+        table = self.table
         points, judged = table.points(normal.rows), torch.from_numpy(normal.folds >= 0)
         folds = np.unique(normal.folds[normal.folds >= 0])
         with progress("measuring normal rows") as report:
@@ -64,22 +70,29 @@ class TableScore(Score):
         self.floors = torch.where(varies, _FLOOR * means, 1.0)
         logs = _as_if_held_out((signs + self.floors).log(), normal.is_held_out[normal.folds >= 0])
         self.typical, self.spread = logs.mean(0), torch.where(varies, logs.std(0).clamp(min=_LEAST_SPREAD), 1.0)
-        self.normal_scores = self._joined(logs)
+        self.judged = Judged(points[judged], (logs - self.typical) / self.spread, normal.folds[normal.folds >= 0])
+        self.normal_scores, self.usual_gap = self.joined(self.judged.signs), float(means[0])
+
+    @property
+    def table(self) -> TableObservation:
+        return cast(TableObservation, self.vae.observation)
 
     def _network_signs(self, passed: Pass) -> Tensor:
-        table = cast(TableObservation, self.vae.observation)
+        table = self.table
         assert table.corruption is not None
         residual = table.surprises(passed.features, passed.output).sum(1, keepdim=True).relu().sqrt()
         return torch.cat([table.corruption.suspicion(passed.posterior.hidden), residual], 1)
 
-    def _joined(self, logs: Tensor) -> Tensor:
-        excess = F.softplus(((logs - self.typical) / self.spread).clamp(min=-30))
+    def signs(self, passed: Pass) -> Tensor:
+        signs = torch.cat([self.reference.distances(self.table.points(passed.rows)), self._network_signs(passed)], 1)
+        return ((signs + self.floors).log() - self.typical) / self.spread
+
+    def joined(self, signs: Tensor) -> Tensor:
+        excess = F.softplus(signs.clamp(min=-30))
         return (excess * excess * self.weights).sum(1).sqrt()
 
     def forward(self, passed: Pass) -> tuple[Tensor, Tensor]:
-        points = cast(TableObservation, self.vae.observation).points(passed.rows)
-        signs = torch.cat([self.reference.distances(points), self._network_signs(passed)], 1)
-        return self._joined((signs + self.floors).log()), passed.errors
+        return self.joined(self.signs(passed)), passed.errors
 
 
 def _as_if_held_out(logs: Tensor, is_held_out: Array) -> Tensor:

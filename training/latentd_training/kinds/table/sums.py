@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -18,7 +16,6 @@ class SumByOwner(nn.Module):
     matrix: Tensor | None
     order: Tensor
     places: Tensor
-    __call__: Callable[[Tensor], Tensor]
 
     def __init__(self, owners: Tensor, count: int) -> None:
         super().__init__()
@@ -33,6 +30,9 @@ class SumByOwner(nn.Module):
         self.register_buffer("matrix", matrix, persistent=False)
         self.register_buffer("order", owned[ranks[owners[owned]].argsort(stable=True)], persistent=False)
         self.register_buffer("places", (ranks + 1 - (sizes == 0).sum()).clamp(min=0), persistent=False)
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return self.forward(features)
 
     def forward(self, features: Tensor) -> Tensor:
         if self.matrix is not None:
