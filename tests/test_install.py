@@ -2,10 +2,13 @@
 
 import subprocess
 import sys
+import tomllib
 
+import pandas as pd
 import pytest
+from PIL import Image
 
-from support import ROOT, Server
+from support import ROOT, Server, http, pumps
 
 
 @pytest.fixture(scope="module")
@@ -56,3 +59,39 @@ def test_each_extra_gives_what_it_promises(wheel, models, server, tmp_path):
         assert refused.returncode == 2 and 'pip install ".[cpu,train]"' in refused.stderr
     assert '".[cpu,ray]"' in run("latentd", "score", models / "pumps", "rows.csv", "--out=o/", "--engine=ray").stderr
     assert sum(file.stat().st_size for file in (tmp_path / "env").rglob("*") if not file.is_symlink()) < 400e6
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="the oldest versions have no wheels for this Python")
+def test_the_lowest_allowed_versions_work(wheel, models, table_model, images, tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    named = [
+        *project["dependencies"],
+        *(r for extra in ("runtime", "cpu") for r in project["optional-dependencies"][extra]),
+    ]
+    lowest = [requirement.replace(">=", "==") for requirement in named if not requirement.startswith("latentd")]
+    python = tmp_path / "env/bin/python"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", wheel, *lowest]
+    subprocess.run(install, check=True)
+
+    def run(*arguments):
+        done = subprocess.run([python, "-m", "latentd_cli", *arguments], capture_output=True, text=True, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    rows = pd.DataFrame(pumps(50))
+    rows.to_csv(tmp_path / "in.csv", sep=";", index=False)
+    rows.to_parquet(tmp_path / "in.parquet")
+    rows.to_json(tmp_path / "in.jsonl", orient="records", lines=True)
+    rows.to_excel(tmp_path / "in.xlsx", index=False)
+    Image.fromarray(images[0]).save(tmp_path / "digit.png")
+    assert "--device" in run("serve", "--help") and "Scored 1 " in run(
+        "score", models / "digits", "digit.png", "--out=o.csv"
+    )
+    with Server(command=[python, "-m", "latentd_cli", "serve", models, "--grpc-port=0", "--http-port=0"]) as served:
+        for model, out in ((models / "pumps", "parts/"), (f"grpc://{served.address}/pumps", "scores.parquet")):
+            run("score", model, "in.*", "--explain=1", "--keep=serial", "--out", out)
+            scores = pd.read_parquet(tmp_path / out)["score"].tolist()
+            assert scores == pytest.approx(table_model.score(rows).score.tolist() * 4, rel=1e-3, abs=1e-4)
+        sampled = http(f"{served.url}/v2/models/pumps/infer", {"parameters": {"operation": "sample", "count": 1}})
+        assert sampled[0] == 200 and served.metric("rows_total") == 201
