@@ -129,7 +129,7 @@ def running(
                     ask(f"127.0.0.1:{port}")
                     break
                 except Exception:
-                    if process.poll() is not None or time.perf_counter() - started > 30:
+                    if process.poll() is not None or time.perf_counter() - started > 120:
                         print(Path(log.name).read_text(), file=sys.stderr)
                         raise
                     time.sleep(0.01)

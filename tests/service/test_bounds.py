@@ -1,5 +1,6 @@
 """Uploads that would take gigabytes if they were believed."""
 
+import asyncio
 import base64
 import gzip
 import io
@@ -14,6 +15,8 @@ import grpc
 import pytest
 from PIL import Image
 
+from latentd.errors import Overloaded
+from latentd_service.transports.exchange import Exchanges
 from support import Server, correlated, eventually, http
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="memory is read from /proc")
@@ -57,6 +60,17 @@ def test_large_uploads_past_the_budget_are_refused_and_small_calls_go_on(target)
             stack.enter_context(upload(target, body, len(body) + 1))
         eventually(lambda: target.metric("requests_total", code="RESOURCE_EXHAUSTED") > before)
         assert len(target.client("array").score(correlated(1))) == 1
+
+
+def test_small_uploads_count_too_while_they_stall():
+    async def main():
+        exchanges, first = Exchanges(60, None), {"type": "http.request", "body": bytes(60_000), "more_body": True}
+        exchanges.room = 480_000
+        uploads = [exchanges.begin({"headers": []}, asyncio.Future, None).body(first) for _ in range(12)]
+        refused, _ = await asyncio.wait(map(asyncio.create_task, uploads), timeout=0.02)
+        assert [type(task.exception()) for task in refused] == [Overloaded] * 2
+
+    asyncio.run(main())
 
 
 def test_many_compressed_bodies_are_inflated_in_turn(target):

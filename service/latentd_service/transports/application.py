@@ -24,6 +24,8 @@ class Application:
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send, admin_only: bool) -> None:
         if scope["type"] != "http":
+            if scope["type"] == "websocket":
+                await send({"type": "websocket.close"})
             return
         exchange = self.exchanges.begin(scope, receive, send)
         try:

@@ -15,6 +15,7 @@ from latentd.wire import MAX_MESSAGE_BYTES
 from latentd_service.settings import MOST_JSON_CONTAINERS, MOST_PARSED_MESSAGES, MOST_PARSED_VALUES
 from latentd_service.transports.exchange import SMALL_BYTES, Exchange, too_large
 
+Bytes = bytes | memoryview
 M = TypeVar("M", bound=Message)
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -23,7 +24,7 @@ _PIECE = 2**20  # work on this many bytes at a time, and other threads get their
 HARMLESS_MESSAGE_BYTES = 2 * MOST_PARSED_MESSAGES
 
 
-async def inflated(exchange: Exchange, data: bytes, encoding: str) -> bytes:
+async def inflated(exchange: Exchange, data: Bytes, encoding: str) -> bytes:
     if encoding not in ("gzip", "deflate"):
         raise Unsupported("a request may be compressed with gzip or deflate")
     if (small := _inflate(data, SMALL_BYTES)) is not None:
@@ -37,7 +38,7 @@ async def inflated(exchange: Exchange, data: bytes, encoding: str) -> bytes:
         return whole or b""
 
 
-def _inflate(data: bytes, most: int) -> bytes | None:
+def _inflate(data: Bytes, most: int) -> bytes | None:
     """None if that is over `most` bytes."""
     inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
     try:
@@ -82,20 +83,20 @@ def _count_json(text: bytes) -> None:
             )
 
 
-def parse(kind: type[M], data: bytes | memoryview) -> M:
+def parse(kind: type[M], data: Bytes) -> M:
     try:
         return kind.FromString(data)  # type: ignore[arg-type]
     except DecodeError:
         raise InvalidInput(f"the message is not a valid {kind.DESCRIPTOR.name}") from None
 
 
-async def parse_large(exchange: Exchange, kind: type[M], data: bytes | memoryview) -> M:
+async def parse_large(exchange: Exchange, kind: type[M], data: Bytes) -> M:
     """For more than HARMLESS_MESSAGE_BYTES, which as empty messages would take up fifty times as much."""
     await exchange.decode(_count_fields, kind.DESCRIPTOR, data)
     return parse(kind, data)
 
 
-def _count_fields(root: Any, data: bytes | memoryview) -> None:
+def _count_fields(root: Any, data: Bytes) -> None:
     """Steps over the fields, and into those that are messages. What is malformed is left for the parser to find."""
     pending: list[tuple[Descriptor, int, int]] = [(root, 0, len(data))]
     messages = fields = 0
@@ -123,7 +124,7 @@ def _count_fields(root: Any, data: bytes | memoryview) -> None:
                 )
 
 
-def _varint(data: bytes | memoryview, position: int, end: int) -> tuple[int, int]:
+def _varint(data: Bytes, position: int, end: int) -> tuple[int, int]:
     value = shift = 0
     while position < end and shift < 70:
         byte = data[position]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from latentd.errors import Error, Unavailable
+from latentd_service.transports.decoding import Bytes
 from latentd_service.transports.exchange import SMALL_BYTES
 from latentd_service.transports.grpc_calls import Stream
 
@@ -34,7 +35,7 @@ class Duplex:
         """Whether a call that started now would be the server's only one."""
         return not self._running and len(self.stream.exchange.all.open) == 1
 
-    async def serve(self, take: Callable[[Duplex, bytes], Awaitable[None]]) -> None:
+    async def serve(self, take: Callable[[Duplex, Bytes], Awaitable[None]]) -> None:
         """`take` starts the calls of one message. Those that were started are answered before any error is raised."""
         await self.stream.begin((b"latentd-stream", b"1"))  # tells a client that it may begin
         try:
@@ -60,7 +61,7 @@ class Duplex:
         if task := self._running.pop(key, None):
             task.cancel()
 
-    async def _read(self, take: Callable[[Duplex, bytes], Awaitable[None]]) -> Error | None:
+    async def _read(self, take: Callable[[Duplex, Bytes], Awaitable[None]]) -> Error | None:
         try:
             async for data in self.stream.messages():
                 await take(self, data)

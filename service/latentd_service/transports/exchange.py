@@ -19,7 +19,7 @@ Scope = dict[str, Any]
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 
-SMALL_BYTES = 2**16  # a request up to this size is never refused for the sake of larger ones
+SMALL_BYTES = 2**16  # a request up to this size has room set aside, which larger ones can't take
 MERGED_BYTES = 2**17  # of the requests that are read as one
 _SWEEP_SECONDS = 0.05
 
@@ -70,9 +70,9 @@ class Exchange:
         chunks = [self._content(first)]
         size = len(chunks[0])
         while True:
-            if size > SMALL_BYTES:
-                if size > most:
-                    raise too_large()
+            if size > most:
+                raise too_large()
+            if size > SMALL_BYTES or not self.received:
                 self.hold(size)
             if self.received:
                 self._sender_due = math.inf
@@ -115,8 +115,9 @@ class Exchange:
     def hold(self, size: int) -> None:
         """This exchange now takes up `size` bytes, if all of them together leave room for that."""
         total = self.all.held + size - self.held
-        if total > self.all.room and size > self.held:
-            raise Overloaded("the server is busy with other large requests; try again shortly")
+        room = self.all.room if size > SMALL_BYTES else self.all.room * 5 // 4
+        if total > room and size > self.held:
+            raise Overloaded("the server is busy receiving other requests; try again shortly")
         self.all.held, self.held = total, size
 
     def interrupt(self, reason: Exception) -> None:

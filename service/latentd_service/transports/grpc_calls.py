@@ -12,7 +12,7 @@ from urllib.parse import quote
 from latentd.errors import Error, InvalidInput, Unavailable
 from latentd.wire import MAX_MESSAGE_BYTES
 from latentd.wire.status import code_of
-from latentd_service.transports.decoding import HARMLESS_MESSAGE_BYTES, inflated, parse, parse_large
+from latentd_service.transports.decoding import HARMLESS_MESSAGE_BYTES, Bytes, inflated, parse, parse_large
 from latentd_service.transports.exchange import SMALL_BYTES, Exchange, too_large
 
 _PREFIX = struct.Struct(">BI")  # whether the message is compressed, and its size
@@ -74,7 +74,7 @@ async def only_message(exchange: Exchange, first: Any, kind: Any) -> tuple[Any, 
     return parse(kind, data) if size <= HARMLESS_MESSAGE_BYTES else await parse_large(exchange, kind, data), size
 
 
-def _inflated(exchange: Exchange, data: bytes) -> Awaitable[bytes]:
+def _inflated(exchange: Exchange, data: Bytes) -> Awaitable[bytes]:
     return inflated(exchange, data, exchange.header(b"grpc-encoding") or "")
 
 
@@ -114,39 +114,52 @@ class Stream:
         if self._idle:
             self.exchange.interrupt(Unavailable("the server is shutting down"))
 
-    async def messages(self) -> AsyncIterator[bytes]:
-        exchange, buffer, awaited = self.exchange, bytearray(), False
+    async def messages(self) -> AsyncIterator[Bytes]:
+        exchange = self.exchange
+        chunks: list[Bytes] = []
+        size, needed = 0, _PREFIX.size  # before there is anything new to learn of the next message
         while not exchange.received:
-            self._idle = not buffer
+            self._idle = not size
             try:
-                buffer += await exchange.chunk()
+                chunks.append(await exchange.chunk())
             finally:
                 self._idle = False
-            while len(buffer) >= _PREFIX.size:
-                compressed, size = _PREFIX.unpack_from(buffer)
-                if size > MAX_MESSAGE_BYTES:
+            size += len(chunks[-1])
+            if size > SMALL_BYTES or size < needed:
+                exchange.hold(size)
+            if size < needed:
+                if len(chunks) == 1:
+                    exchange.expect(size > 0)
+                    chunks = chunks if size else []
+                continue
+            exchange.expect(False)
+            rest, chunks, needed = memoryview(b"".join(chunks)), [], _PREFIX.size
+            while len(rest) >= needed:
+                compressed, length = _PREFIX.unpack_from(rest)
+                if length > MAX_MESSAGE_BYTES:
                     raise too_large()
-                if len(buffer) < _PREFIX.size + size:
+                if len(rest) < (end := _PREFIX.size + length):
+                    needed = end
                     break
-                data = bytes(memoryview(buffer)[_PREFIX.size : _PREFIX.size + size])
-                del buffer[: _PREFIX.size + size]
-                exchange.expect(awaited := False)
                 self._authenticate()  # a revoked token ends its open streams too
-                yield await _inflated(exchange, data) if compressed else data
-                del data
+                yield await _inflated(exchange, rest[_PREFIX.size : end]) if compressed else rest[_PREFIX.size : end]
                 if self.closing:
                     raise Unavailable("the server is shutting down")
-            exchange.hold(len(buffer) if len(buffer) > SMALL_BYTES else 0)
-            if buffer and not awaited:
-                exchange.expect(awaited := True)
-        if buffer:
+                rest = rest[end:]
+            if size := len(rest):
+                chunks.append(bytes(rest))
+                exchange.expect()
+            del rest
+            if exchange.held or size:
+                exchange.hold(size)
+        if size:
             raise InvalidInput("the stream ended within a message")
 
     async def only_message(self, kind: Any) -> Any:
         self.exchange.expect()
         return (await only_message(self.exchange, await self.exchange.receive(), kind))[0]
 
-    async def parsed(self, kind: Any, data: bytes) -> Any:
+    async def parsed(self, kind: Any, data: Bytes) -> Any:
         return (
             parse(kind, data) if len(data) <= HARMLESS_MESSAGE_BYTES else await parse_large(self.exchange, kind, data)
         )

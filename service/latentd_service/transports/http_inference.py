@@ -87,6 +87,8 @@ def read(inferences: Sequence[Inference], model: Model) -> Call[Any]:
             inputs.append((tensor.name, protocol.from_raw(parts, tensor.datatype, tensor.shape)))
         else:
             inputs.append((tensor.name, _from_json(tensor, parts)))
+    for tensor in first.request.inputs if len(inferences) == 1 else ():
+        tensor.data = None  # as objects it is many times its size, and a call by itself is read only once
     return protocol.build_call(first.operation, first.parameters, inputs, model, _image_of)
 
 

@@ -16,6 +16,7 @@ from latentd_service.engine.handler import Handler
 from latentd_service.merging import Merger
 from latentd_service.settings import MOST_CALL_ROWS
 from latentd_service.transports import open_inference as protocol
+from latentd_service.transports.decoding import Bytes
 from latentd_service.transports.duplex import Duplex
 from latentd_service.transports.exchange import MERGED_BYTES, Exchange
 from latentd_service.transports.grpc_calls import Services, Streaming, Unary
@@ -57,7 +58,7 @@ class InferenceService:
 
         return Unary("get_model", pb.ModelRequest, answer)
 
-    async def _take(self, duplex: Duplex, data: bytes) -> None:
+    async def _take(self, duplex: Duplex, data: Bytes) -> None:
         duplex.stream.exchange.lone = duplex.is_lone
         request: pb.InferRequest | Error
         try:

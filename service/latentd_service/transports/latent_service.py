@@ -17,6 +17,7 @@ from latentd.wire import latent_service_pb2 as pb
 from latentd.wire.status import write_failure
 from latentd_service.engine.handler import LIGHT_BYTES, Envelope, Handler
 from latentd_service.merging import Merger
+from latentd_service.transports.decoding import Bytes
 from latentd_service.transports.duplex import Duplex
 from latentd_service.transports.exchange import MERGED_BYTES, Exchange
 from latentd_service.transports.grpc_calls import Services, Streaming, Unary
@@ -67,7 +68,7 @@ class LatentService:
         envelope.deadline, envelope.calls, envelope.gathered = deadline, len(calls), True
         return self._handler.handle(envelope, lambda model: operation.read_request(request), write)
 
-    async def _take(self, duplex: Duplex, data: bytes) -> None:
+    async def _take(self, duplex: Duplex, data: Bytes) -> None:
         message = await duplex.stream.parsed(pb.StreamRequest, data)
         arrived, items = time.monotonic(), message.items
         trace, lone = duplex.stream.exchange.headers.get(b"traceparent"), len(items) == 1 and duplex.is_lone
