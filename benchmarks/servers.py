@@ -137,4 +137,6 @@ def running(
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
+            else:
+                print(f"{command[0]} ended early:", Path(log.name).read_text()[-2000:], file=sys.stderr)
             process.wait()
