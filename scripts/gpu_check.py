@@ -56,6 +56,7 @@ RESNET = {"model_type": "resnet", "embedding_size": 8, "hidden_sizes": [8, 8, 16
 KINDS: dict[str, tuple[Any, dict[str, Any]]] = {
     "table": (table(400), {}),
     "conditional-table": (table(400), {"label_column": "mode", "conditional": True, "score": "elbo"}),
+    "fleet": (table(400), {"group": "mode"}),
     "series": (series(400), {"time": "time"}),
     "array": (walks(400, 10), {}),
     "mlp": (images(200, 12, 12), {"arch": "mlp"}),

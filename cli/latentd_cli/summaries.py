@@ -74,7 +74,7 @@ def model_facts(files: ModelFiles) -> dict[str, Any]:
     facts = {
         name: value
         for name, value in msgspec.structs.asdict(manifest).items()
-        if name not in ("prior", "marginals", "series")
+        if name not in ("prior", "marginals", "series", "fleet")
     }
     facts["calibration"] = {
         "false_alarm_rate": calibration.false_alarm_rate,

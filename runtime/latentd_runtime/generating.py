@@ -23,6 +23,7 @@ from latentd_runtime.stages import Stage, Work
 
 # Far beyond any real code, and far below where float32 overflows in the decoder.
 _LARGEST_CODE = 1e15
+_SECOND_CHOICE = 1021.0  # brings up the later digits of a uniform draw, which make another
 
 
 class Generating:
@@ -41,7 +42,7 @@ class Generating:
 
     def encode(self, call: Call[Any]) -> Work:
         labels = self._condition(call, call.count)
-        return self._encoding(call.rows, labels, lambda codes: Codes(codes[0], codes[1], self._version))
+        return self._encoding(call.rows, labels, lambda codes, _: Codes(codes[0], codes[1], self._version))
 
     def decode(self, call: Call[Any]) -> Work:
         latent, size = call.rows, self._manifest.latent_size
@@ -55,16 +56,17 @@ class Generating:
 
     def reconstruct(self, call: Call[Any]) -> Work:
         labels = self._condition(call, call.count)
-        return self._encoding(call.rows, labels, lambda codes: self._decoding(codes[0], codes[2:]))
+        return self._encoding(call.rows, labels, lambda codes, rows: self._decoding(codes[0], codes[2:], rows))
 
     def interpolate(self, call: Call[Any]) -> Work:
         position = np.linspace(0, len(call.rows) - 1, call.count)
         before = np.minimum(position.astype(int), len(call.rows) - 2)
         share = (position - before).astype(np.float32)[:, None]
 
-        def walk(codes: Sequence[Array]) -> Work:
+        def walk(codes: Sequence[Array], rows: Array) -> Work:
             path = (1 - share) * codes[0][before] + share * codes[0][before + 1]
-            return self._decoding(path, [labels[position.round().astype(int)] for labels in codes[2:]])
+            nearest = position.round().astype(int)
+            return self._decoding(path, [labels[nearest] for labels in codes[2:]], rows[nearest])
 
         return self._encoding(call.rows, self._condition(call, len(call.rows)), walk)
 
@@ -84,17 +86,18 @@ class Generating:
     def _variations(self, call: Call[Any], labels: Array, draws: Draws) -> Work:
         source = (call.offset + np.arange(call.count)) % len(call.rows)
 
-        def vary(codes: Sequence[Array]) -> Work:
+        def vary(codes: Sequence[Array], rows: Array) -> Work:
             latent = codes[0][source] + np.exp(codes[1][source] / 2) * draws.latent
             # A label that was asked for redraws the row as that class.
             chosen = codes[2][source] if self._conditional and not call.labels else labels
-            return self._sampling(latent, chosen, draws, call.options.seed or 0)
+            return self._sampling(latent, chosen, draws, call.options.seed or 0, rows[source])
 
         return self._encoding(call.rows, np.full(len(call.rows), NO_LABEL), vary)
 
-    def _encoding(self, rows: Rows, labels: Array, finish: Callable[[Sequence[Array]], Result | Work]) -> Work:
+    def _encoding(self, rows: Rows, labels: Array, finish: Callable[[Sequence[Array], Array], Result | Work]) -> Work:
         tensor = self._codec.read(rows).checked()
-        return Work(self._encoder, (tensor, labels) if self._conditional else (tensor,), finish)
+        inputs = [self._kind.for_graphs(tensor), *[labels] * self._conditional]
+        return Work(self._encoder, inputs, lambda codes: finish(codes, tensor))
 
     def _decoder_inputs(self, latent: Array, labels: Sequence[Array], noise: Array | None) -> list[Array]:
         inputs = [latent, *labels] if self._conditional else [latent]
@@ -102,13 +105,16 @@ class Generating:
             inputs.append(np.zeros((len(latent), size), np.float32) if noise is None else noise)
         return inputs
 
-    def _decoding(self, latent: Array, labels: Sequence[Array]) -> Work:
-        inputs = self._decoder_inputs(latent, labels, None)
-        return Work(self._decoder, inputs, lambda rows: Decoded(self._codec.write(rows[0]), self._version))
+    def _decoding(self, latent: Array, labels: Sequence[Array], originals: Array | None = None) -> Work:
+        def finish(outputs: Sequence[Array]) -> Decoded:
+            return Decoded(self._codec.write(self._kind.from_graphs(outputs[0], originals)), self._version)
 
-    def _sampling(self, latent: Array, labels: Array, draws: Draws, seed: int) -> Work:
+        return Work(self._decoder, self._decoder_inputs(latent, labels, None), finish)
+
+    def _sampling(self, latent: Array, labels: Array, draws: Draws, seed: int, originals: Array | None = None) -> Work:
         def finish(outputs: Sequence[Array]) -> Samples:
-            rows = self._kind.write_samples(outputs[0])
+            choices = draws.choice * _SECOND_CHOICE % 1
+            rows = self._kind.write_samples(self._kind.from_graphs(outputs[0], originals, choices))
             return Samples(rows, latent, seed, self._version)
 
         return Work(self._decoder, self._decoder_inputs(latent, [labels], draws.noise), finish)

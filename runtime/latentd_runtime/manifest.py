@@ -9,6 +9,7 @@ from msgspec import Struct
 from latentd_runtime.calibration import Calibration
 from latentd_runtime.graph_names import GraphFile
 from latentd_runtime.inputs import Size
+from latentd_runtime.kinds.fleet.schema import Fleet, FleetSchema
 from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_runtime.kinds.series.learned import Learned
 from latentd_runtime.kinds.series.schema import SeriesSchema
@@ -17,7 +18,7 @@ from latentd_runtime.kinds.table.schema import TableSchema
 
 FORMAT = 2
 
-Schema: TypeAlias = TableSchema | SeriesSchema | ImageSchema
+Schema: TypeAlias = TableSchema | FleetSchema | SeriesSchema | ImageSchema
 
 
 class Component(Struct):
@@ -67,6 +68,7 @@ class Manifest(Struct, kw_only=True):
     prior: list[Component] = []
     marginals: dict[str, Marginal] = {}
     series: Learned | None = None
+    fleet: Fleet | None = None
 
 
 def migrate(manifest: Manifest) -> None:

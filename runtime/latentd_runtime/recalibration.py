@@ -30,14 +30,14 @@ _MOST_KEPT_ROWS = 1_000_000
 def normal_tensors(model: Model, sources: Sequence[Source], kept: list[Rows] | None = None) -> Iterator[Array]:
     """The sources' rows as the graphs take them. Where they have labels, only those that the model knows as normal.
 
-    The first million or so are also added to `kept`, as they were given.
+    They are also added to `kept`, as they were given: of a series, the first million or so.
     """
     labels, found = model.manifest.labels, False
 
     def normal_part(block: Block, given: Distinct | None) -> Array:
         tensor = model.codec.read(block.rows).checked()
         normal = np.flatnonzero(given.among(labels.normal)) if given and labels.normal else None
-        if kept is not None and sum(map(len, kept)) < _MOST_KEPT_ROWS:
+        if kept is not None and (not model.kind.facts.time_columns or sum(map(len, kept)) < _MOST_KEPT_ROWS):
             kept.append(block.rows if normal is None else take(block.rows, normal))
         return tensor if normal is None else tensor[normal]
 
@@ -63,11 +63,11 @@ def raw_scores(schema: Schema, run: RunScorer, tensors: Iterable[Array]) -> tupl
 
 
 def scores_of(model: Model, tensors: Iterable[Array]) -> tuple[Array, Array | None]:
-    return raw_scores(model.manifest.schema, model.graphs.session(SCORER).run, tensors)
+    return raw_scores(model.manifest.schema, model.graphs.session(SCORER).run, map(model.kind.for_graphs, tensors))
 
 
 def recalibrated(model: Model, sources: Sequence[Source], false_alarm_rate: float | None = None) -> ModelFiles:
-    kept: list[Rows] | None = [] if model.info().time_columns else None
+    kept: list[Rows] | None = [] if model.info().time_columns or model.info().group_column else None
     files = calibrated_on(model, *scores_of(model, normal_tensors(model, sources, kept)), false_alarm_rate)
     return replace(files, manifest=model.kind.calibrated_in_order(files.manifest, kept or []))
 

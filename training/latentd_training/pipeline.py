@@ -76,8 +76,8 @@ def run_training(
 
     if run.out is not None and checkpoints:
         files.name = locate(run.out).name
-        history = trainer.history.files(trainer.shown, trainer.shown_training) | kind.history()
-        history[trained_rows.FILE] = trained_rows.sketch(kind.tensor)
+        history = trainer.history.files(trainer.shown, trainer.shown_training)
+        history |= {trained_rows.FILE: trained_rows.sketch(kind.tensor), **kind.history()}
         steps = read_provenance(run.from_model, parent.version) if run.from_model and parent else []
         steps.append(step_to(files, "trained", paths_in(data), parent, paths_in(feedback)))
         write_folder(run.out, files, history, run.overwrite, record_of(steps))

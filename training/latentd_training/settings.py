@@ -19,7 +19,6 @@ from latentd.errors import InvalidInput
 from latentd.values import match_name, text_of
 from latentd_files.locations import locate
 from latentd_runtime.folder import read_folder
-from latentd_runtime.kinds.table.schema import Limits
 from latentd_runtime.manifest import Manifest
 
 Count = Annotated[int, Meta(ge=1)]
@@ -104,7 +103,7 @@ def resolve_settings(
     return settings, earlier
 
 
-def parse_range(text: str) -> tuple[str, Limits]:
+def parse_range(text: str) -> tuple[str, tuple[float | None, float | None]]:
     name, _, ends = text.rpartition("=")
     try:
         least, most = (float(end) if end.strip() else None for end in ends.split(":"))

@@ -59,7 +59,15 @@ class Kind(ABC):
         stage = self._detailed_stage(options) if options.explain or options.heatmap else self._plain
         read = self.codec.read(call.rows, options.mark_bad_rows)
         tensor = read.tensor if options.mark_bad_rows else read.checked()
-        return Work(stage, (tensor,), lambda outputs: self._scores(call, read, outputs))
+        return Work(stage, (self.for_graphs(tensor),), lambda outputs: self._scores(call, read, outputs))
+
+    def for_graphs(self, tensor: Array) -> Array:
+        """From what the codec reads."""
+        return tensor
+
+    def from_graphs(self, decoded: Array, originals: Array | None = None, choices: Array | None = None) -> Array:
+        """To what the codec writes. `originals` are the rows that it was made of; `choices`, a uniform draw each."""
+        return decoded
 
     def is_sequential(self, call: Call[Any]) -> bool:
         """Whether a row's result depends on the rows before it, so that the call can be neither merged nor cut."""

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from latentd.results import ModelInfo
 from latentd_runtime.kinds.base import Kind
+from latentd_runtime.kinds.fleet.kind import FleetKind
 from latentd_runtime.kinds.image.kind import ImageKind
 from latentd_runtime.kinds.series.kind import SeriesKind
 from latentd_runtime.kinds.table.kind import TableKind
 from latentd_runtime.manifest import Schema
 
 # By a schema's `kind` in model.json, and by `ModelInfo.input`.
-_KINDS: dict[object, type[Kind]] = {"table": TableKind, "array": TableKind, "series": SeriesKind, "image": ImageKind}
+_KINDS: dict[object, type[Kind]] = {
+    "table": TableKind,
+    "array": TableKind,
+    "fleet": FleetKind,
+    "series": SeriesKind,
+    "image": ImageKind,
+}
 
 
 def kind_of(model: Schema | ModelInfo) -> type[Kind]:

@@ -24,6 +24,7 @@ from latentd_runtime.kinds.table.schema import CategoryColumn, NumberColumn
 from latentd_training.data.feedback import Feedback
 from latentd_training.data.given import Given
 from latentd_training.kinds.base import Trained
+from latentd_training.kinds.fleet.kind import FleetKind
 from latentd_training.kinds.series import fitting, time_columns
 from latentd_training.kinds.series.readings import choose_readings
 from latentd_training.kinds.series.timeline import MOST_READINGS, Timeline
@@ -60,7 +61,7 @@ class SeriesKind(TableKind):
         self.series = fitting.describe(schema, tensor, found.times, found.timeline, groups.keys)
         log.warning("%s --time none judges each row alone", self.series.schema.describe())
 
-    def take_feedback(self, feedback: Feedback) -> None:
+    def take_feedback(self, feedback: Feedback, group: str = "") -> None:
         raise InvalidInput("verdicts are on single rows, and this is a series; with --time none it learns from them")
 
     def completed(self, files: ModelFiles, trained: Trained) -> ModelFiles:
@@ -74,16 +75,16 @@ def read_table(given: Given) -> TableKind:
     """As a series if --time names its time, or if one shows."""
     settings, first = given.settings, given.first.rows
     earlier = given.earlier.schema if given.earlier else None
-    if settings.time == "none" or (settings.time == "auto" and not settings.group and not isinstance(first, Table)):
-        return _without_time(TableKind(given), given)
+    if not settings.group and (settings.time == "none" or (settings.time == "auto" and not isinstance(first, Table))):
+        return TableKind(given)
     if not isinstance(first, Table) or given.first.unnamed:
         if settings.time == "auto" and not settings.group:
             return TableKind(given)
         raise InvalidInput("--time and --group need a table whose columns have names")
     with given.first.placing_errors():
         group = require_name(settings.group, first.columns) if settings.group else ""
-        stated = None if settings.time == "auto" else time_columns.named(first, settings.time)
-        if stated is None and isinstance(earlier, SeriesSchema):
+        stated = None if settings.time in ("auto", "none") else time_columns.named(first, settings.time)
+        if settings.time == "auto" and isinstance(earlier, SeriesSchema):
             columns = [require_name(name, first.columns) for name in earlier.time.columns]
             stated = msgspec.structs.replace(earlier.time, columns=columns)
     apart = [*(stated.columns if stated else ()), *filter(None, [group])]
@@ -96,8 +97,12 @@ def read_table(given: Given) -> TableKind:
     if stated:
         found: _Found | None = _stated(table, rows, stated, groups)
     else:  # an earlier model of rows alone stays one, as do the textbook scores
-        found = None if earlier or settings.score != "auto" else _detected(table, rows, groups)
-    return SeriesKind(table, found, group, groups) if found else _without_time(table, given)
+        found = (
+            None if earlier or settings.score != "auto" or settings.time == "none" else _detected(table, rows, groups)
+        )
+    if found:
+        return SeriesKind(table, found, group, groups)
+    return FleetKind(table, group) if group else table
 
 
 def _even_totals(table: TableKind, timeline: Timeline) -> list[NumberColumn]:
@@ -110,12 +115,6 @@ def _even_totals(table: TableKind, timeline: Timeline) -> list[NumberColumn]:
         if not np.isinf(values).any() and (values % 1 > 0).any() and (np.diff(values[timeline.rows]) > 0).mean() > 0.5:
             totals.append(number_column(name, values, [], "", column.marks))
     return totals
-
-
-def _without_time(table: TableKind, given: Given) -> TableKind:
-    if given.settings.group:
-        raise InvalidInput("--group needs rows in time order: name their time with --time")
-    return table
 
 
 def _stated(table: TableKind, rows: Table, time: Time, groups: Groups) -> _Found:

@@ -51,6 +51,7 @@ class TableKind(Kind):
     arch = "mlp"
     schema: TableSchema
     verdicts: Verdicts | None = None
+    whole_score: type[WithUnknowns] = WithUnknowns
 
     def __init__(self, given: Given) -> None:
         self.settings = settings = given.settings
@@ -84,11 +85,11 @@ class TableKind(Kind):
         except InvalidInput as error:
             raise self.examples.place(error) from None
 
-    def take_feedback(self, feedback: Feedback) -> None:
+    def take_feedback(self, feedback: Feedback, group: str = "") -> None:
         """Confirmed anomalies leave the examples, and rejected alarms join the tensor, after the examples' rows."""
         if self.settings.score != "auto":
             raise InvalidInput(f"verdicts teach the default score, and can't change --score {self.settings.score}")
-        verdicts = read_verdicts(feedback, self.schema, self.settings.group or "")
+        verdicts = read_verdicts(feedback, self.schema, group)
         if not verdicts.is_anomaly:
             return
         self.verdicts, rows, is_anomaly = verdicts, verdicts.rows(), verdicts.anomalies()
@@ -159,12 +160,12 @@ class TableKind(Kind):
         else:
             score, rows = super().score(trained), trained.split.calibration
             usual = in_batches(lambda some: score(run(trained.vae, some))[0], torch.from_numpy(self.tensor[rows]))
-        whole = WithUnknowns(score, self.schema, torch.from_numpy(self.tensor), usual)
-        self._normal_scores = (usual + in_batches(whole.penalty, self._as_if_new(rows))).numpy()
+        whole = self.whole_score(score, self.schema, torch.from_numpy(self.tensor), usual)
+        self.judged, self.judged_scores = rows, (usual + in_batches(whole.penalty, self._as_if_new(rows))).numpy()
         return whole
 
     def normal_scores(self, score: Score, scorer: RunScorer, parts: Split) -> tuple[Array, Array | None]:
-        return self._normal_scores, None
+        return self.judged_scores, None
 
     def _folds(self, parts: Split) -> tuple[Array, Folds]:
         """Where the held-out rows are too few for a steady threshold, or for what is learned on top of the score,
@@ -182,9 +183,14 @@ class TableKind(Kind):
         rows = rows[(np.arange(count) < most) | (is_held_out[rows] & (is_held_out[rows].cumsum() <= most))]
         return rows, Folds(torch.from_numpy(self.tensor[rows]), self._as_if_new(rows), folds[rows], is_held_out[rows])
 
+    def rows_as_new(self, rows: Array) -> Array:
+        """A copy of these rows of the tensor, free of whatever was fitted to them."""
+        copied: Array = self.tensor[rows]
+        return copied
+
     def _as_if_new(self, rows: Array) -> Tensor:
         """A category that occurs once would be unknown had its row come later, and new rows will bring as many."""
-        marked = self.tensor[rows]
+        marked = self.rows_as_new(rows)
         for index, column in enumerate(self.schema.columns):
             if isinstance(column, CategoryColumn) and len(column.categories) > 2:
                 codes, counts = np.unique(self.tensor[:, index], return_counts=True)

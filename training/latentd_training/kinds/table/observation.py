@@ -124,7 +124,8 @@ class TableObservation(Observation):
         self.corruption = Corruption(self.numbers, self.states, network.width)
 
     def read(self, rows: Tensor) -> Reading:
-        rows = self.unrounded(rows)
+        # A fleet adds columns for the score alone.
+        rows = self.unrounded(rows[:, : self.columns] if rows.shape[1] > self.columns else rows)
         gaps = rows.isnan()
         scaled = ((self._numbers_of(rows) - self.centres) / self.spreads).float()
         numbers = torch.where(self._numbers_of(gaps), 0.0, scaled).clamp(-_FARTHEST, _FARTHEST)

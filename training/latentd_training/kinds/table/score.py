@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -17,6 +18,7 @@ from latentd_training.scores import Pass, Score, in_batches, run
 from latentd_training.vae import Vae
 
 _NETWORK_SIGNS = 2
+_GROUP_WEIGHT = 2.5
 _FLOOR = 0.3  # of a sign's mean: differences far below the usual say nothing
 _LEAST_SPREAD = 0.02
 
@@ -36,12 +38,13 @@ class Judged(NamedTuple):
     folds: Array
 
 
-def _weights(rows: int, width: int) -> Tensor:
-    """Of `Reference.distances`, the encoder's suspicion and the decoder's residual. What takes many rows to learn
-    counts for less where there are few, and the plain distance from the middle counts for more."""
+def _weights(rows: int, width: int, has_groups: bool) -> Tensor:
+    """Of `Reference.distances`, the distance from a group's baseline, the encoder's suspicion and the decoder's
+    residual. What takes many rows to learn counts for less where there are few, and the middle for more."""
     whitening, network = rows / (rows + 3 * width), rows / (rows + 150)
     middle = max(0.1, 0.7 * 300 / (rows + 300))
-    weights = torch.tensor([0.5, whitening, 0.4, 0.4, 1.1, 0.4, middle, 0.25 * network, 0.9 * network])
+    of_group = [_GROUP_WEIGHT] * has_groups
+    weights = torch.tensor([0.5, whitening, 0.4, 0.4, 1.1, 0.4, middle, *of_group, 0.25 * network, 0.9 * network])
     return weights / weights.sum()
 
 
@@ -51,17 +54,18 @@ class TableScore(Score):
     def __init__(self, vae: Vae, normal: Folds) -> None:
         super().__init__(vae)
         table = self.table
+        self._has_groups = normal.rows.shape[1] > table.columns
         points, judged = table.points(normal.rows), torch.from_numpy(normal.folds >= 0)
         folds = np.unique(normal.folds[normal.folds >= 0])
         with progress("measuring normal rows") as report:
             self.reference = Reference(points, table.states)
-            self.weights = _weights(*points.shape)
+            self.weights = _weights(len(points), points.shape[1], self._has_groups)
             signs = torch.zeros(len(points), len(self.weights))
             for done, fold in enumerate(folds, 1):
                 report(done / (len(folds) + 1), f"fold {done} of {len(folds)}")
                 own = normal.folds == fold
                 others = Reference(points[~own], table.states)
-                signs[own, :-_NETWORK_SIGNS] = in_batches(others.distances, table.points(normal.as_new[own]))
+                signs[own, :-_NETWORK_SIGNS] = in_batches(partial(self._distances, others), normal.as_new[own])
         signs = signs[judged]
         signs[:, -_NETWORK_SIGNS:] = in_batches(lambda rows: self._network_signs(run(vae, rows)), normal.as_new[judged])
 
@@ -77,6 +81,10 @@ class TableScore(Score):
     def table(self) -> TableObservation:
         return cast(TableObservation, self.vae.observation)
 
+    def _distances(self, reference: Reference, rows: Tensor) -> Tensor:
+        distances, first = reference.distances(self.table.points(rows)), self.table.columns
+        return torch.cat([distances, rows[:, first : first + 1].float()], 1) if self._has_groups else distances
+
     def _network_signs(self, passed: Pass) -> Tensor:
         table = self.table
         assert table.corruption is not None
@@ -84,7 +92,7 @@ class TableScore(Score):
         return torch.cat([table.corruption.suspicion(passed.posterior.hidden), residual], 1)
 
     def signs(self, passed: Pass) -> Tensor:
-        signs = torch.cat([self.reference.distances(self.table.points(passed.rows)), self._network_signs(passed)], 1)
+        signs = torch.cat([self._distances(self.reference, passed.rows), self._network_signs(passed)], 1)
         return ((signs + self.floors).log() - self.typical) / self.spread
 
     def joined(self, signs: Tensor) -> Tensor:

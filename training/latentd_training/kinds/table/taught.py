@@ -15,8 +15,8 @@ from latentd_training.kinds.table.score import TableScore
 from latentd_training.scores import Pass, Score, in_batches, run
 
 _FOLDS = 5
-_MOST_TRUST = 0.85
-_HALF_TRUST_ANOMALIES = 6
+_MOST_TRUST = 0.8
+_HALF_TRUST_ANOMALIES = 9.5
 _SHARES = torch.tensor([0.02, 0.16, 0.5, 0.84, 0.95, 0.99])
 _ALARM = 2.3  # where a standard normal's top 1% begins
 _VALUES_AT_ONCE = 2**20
@@ -87,7 +87,7 @@ class TaughtScore(Score):
         for own, classifier in zip(left_out, others, strict=True):
             likeness[own] = classifier(normal[own])
         self.classifier = served
-        self._trust = _MOST_TRUST * len(anomalies) / (len(anomalies) + _HALF_TRUST_ANOMALIES)
+        self._trust = _MOST_TRUST / (1 + (_HALF_TRUST_ANOMALIES / len(anomalies)) ** 2)
         self._likeness, self._strangeness = _NormalScale(likeness), _NormalScale(self.untaught.normal_scores)
         self._blend = _NormalScale(
             torch.lerp(self._strangeness(self.untaught.normal_scores), self._likeness(likeness), self._trust)

@@ -32,7 +32,7 @@ class WithUnknowns(Score):
         self.lowest, self.highest = lowest - 1, highest + 1
         span = float(usual.max() - usual.min()) + 0.1 * float(usual.abs().median()) + 1e-6
         self.weights = torch.tensor(
-            [_novelty(column, values) for column, values in zip(schema.columns, all_rows.T, strict=True)]
+            [_novelty(column, values) for column, values in zip(schema.columns, all_rows.T, strict=False)]
         )
         # With few held-out rows the threshold is extrapolated, and so lies further out.
         ordinary = float(usual.quantile(0.9) - usual.min())
