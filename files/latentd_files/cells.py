@@ -40,7 +40,8 @@ class BlockMaker:
         columns = {name: cells for name, cells in typed.items() if plan.makes_rows_of(name)}
         texts = {name: cells for name, cells in columns.items() if _is_text(cells) and not plan.is_text(name)}
         for name in texts.keys() - self._shown.keys():
-            if shown := numerals.shown_by(pc.unique(texts[name][:2048])[:_PROBE_ROWS].to_pylist(), plan.by_model):
+            some = pc.unique(texts[name][:2048])[:_PROBE_ROWS]
+            if _any(some, "[.,]") and (shown := numerals.shown_by(some.to_pylist(), plan.by_model)):
                 self._shown[name] = shown
         marks = numerals.table_marks(self._shown.values(), stated, plan.usual_decimal, self._delimiter, plan.by_model)
         used = {}

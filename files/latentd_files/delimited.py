@@ -119,7 +119,7 @@ def _split_at_once(text: str, delimiter: str, width: int) -> tuple[list[Any], An
         starts, filled = filled & ~np.roll(goes_on, 1), filled | goes_on
         joined = [data[firsts[at] : ends[at] + 1].decode() for at in np.flatnonzero(goes_on | np.roll(goes_on, 1))]
         sound = len(_split(joined, delimiter, 0, width, False)[0]) == (starts & goes_on).sum() and not goes_on[-1]
-    return table.columns if sound and len(table) == starts.sum() else [], starts, int((~filled).sum())
+    return table.to_batches()[0].columns if sound and len(table) == starts.sum() else [], starts, int((~filled).sum())
 
 
 def _split(lines: list[str], delimiter: str, first_line: int, width: int, more: bool) -> tuple[list[Record], int]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 
@@ -23,7 +25,7 @@ def runs_of_lines(source: Source) -> Iterator[tuple[str, float]]:
     size, compression, rest = source.file.stamp().size, compression_of(source.file), ""
     with source.file.open() as file:
         stream = pa.input_stream(file, compression) if compression else file
-        data = stream.read(BLOCK_BYTES // 4)
+        data = _read(stream)
         encoding = codecs.lookup(source.options.encoding or _encoding_of(data)).name
         decoder = codecs.getincrementaldecoder("utf-8-sig" if encoding == "utf-8" else encoding)()
         while data or rest:
@@ -36,7 +38,13 @@ def runs_of_lines(source: Source) -> Iterator[tuple[str, float]]:
                 raise InvalidInput(f"it has a line of over {LONGEST_ROW:,} characters, which is the limit")
             if end:
                 yield text[:end], min(file.tell() / size, 1) if size else 0
-            data = data and stream.read(BLOCK_BYTES // 4)
+            data = data and _read(stream)
+
+
+def _read(stream: Any) -> bytes:
+    """Up to a line end where that costs no wait, which saves copying each run twice."""
+    data: bytes = stream.read(BLOCK_BYTES // 4)
+    return data + stream.readline(2**16) if isinstance(stream, io.BufferedReader) else data
 
 
 def _encoding_of(head: bytes) -> str:
