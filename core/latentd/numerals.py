@@ -80,9 +80,12 @@ def is_word(folded: str) -> bool:
     return folded not in NOT_A_NUMBER and not is_number(folded)
 
 
-def shown_by(cells: Iterable[str | None], known_numbers: bool = False) -> Counter[str]:
+def shown_by(distinct: Iterable[str | None], known_numbers: bool = False) -> Counter[str]:
     """How many of a column's distinct cells need each decimal mark. A column of text has no say."""
-    found = [numeral(text) for cell in cells if cell and (text := fold(cell)) not in NOT_A_NUMBER]
+    cells = [cell for cell in distinct if cell]
+    if not any("." in cell or "," in cell for cell in cells):
+        return Counter()
+    found = [numeral(text) for cell in cells if (text := fold(cell)) not in NOT_A_NUMBER]
     has_say = known_numbers or found.count(None) <= len(found) // 20
     return Counter(number.mark for number in found if has_say and number and number.mark and not number.either_way)
 
@@ -96,10 +99,11 @@ def table_marks(
     if stated:
         return NAMED_MARKS[stated]
     if commas > points:
-        signs = 2 if known_numbers else semicolons + (commas > FEW_VALUES)
-        return (Marks(""), Marks(","), MARKS[","])[signs]
+        # One sign of decimal commas is enough to read them by, but it takes two to make thousands of 1.234.
+        signs = semicolons + (commas > FEW_VALUES) + (known_numbers and (delimiter != "," or commas <= FEW_VALUES))
+        return (Marks(""), Marks(","), MARKS[","])[min(signs, 2)]
     if points:
-        return Marks() if commas else MARKS["."]
+        return Marks() if commas or (semicolons and points <= FEW_VALUES) else MARKS["."]
     if usual:
         return Marks(",") if (usual, delimiter) == ("comma", ",") else NAMED_MARKS[usual]
     # Between commas, 1,234 is how spreadsheets write thousands.
@@ -115,11 +119,13 @@ def agreed(seen: Collection[Marks]) -> Marks:
 
 def column_marks(numbers: Iterable[Numeral | None], around: Marks) -> Marks:
     """A column may have been pasted in from elsewhere, so what it shows of itself wins over the table's marks."""
-    shown = {number.mark for number in numbers if number and number.value and not number.either_way}
-    if len(shown - {""}) == 1:
-        return MARKS[max(shown)]
+    counts = Counter((number.mark, number.either_way) for number in numbers if number and number.value)
+    shown = [mark for mark in MARKS if counts[mark, False]]
+    if len(shown) == 1:  # one stray 3,7 must not make thousands of every 3.747 beside it
+        own = MARKS[shown[0]]
+        return own if own == around or counts[own.decimal, False] >= counts[own.thousands, True] else Marks(own.decimal)
     # With three decimals throughout, there would be no 535 beside 1.499.
-    return MARKS[","] if shown == {""} and around.decimal == "," else around
+    return MARKS[","] if not shown and counts["", False] and around.decimal == "," else around
 
 
 def settled(cells: Sequence[str], marks: Marks, stated: bool) -> list[str]:

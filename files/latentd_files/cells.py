@@ -39,24 +39,26 @@ class BlockMaker:
             require_name(name, typed)
         columns = {name: cells for name, cells in typed.items() if plan.makes_rows_of(name)}
         texts = {name: cells for name, cells in columns.items() if _is_text(cells) and not plan.is_text(name)}
-        for name in texts.keys() - self._shown.keys():
-            some = pc.unique(texts[name][:2048])[:_PROBE_ROWS]
-            if _any(some, "[.,]") and (shown := numerals.shown_by(some.to_pylist(), plan.by_model)):
+        plain = {name: _numbers(cells) for name, cells in texts.items()}
+        in_question = self._delimiter == ";" or plan.usual_decimal or any(found is None for found in plain.values())
+        for name in texts.keys() - self._shown.keys() if in_question else ():
+            some = pc.unique(texts[name][:2048])[:_PROBE_ROWS].to_pylist()
+            if shown := numerals.shown_by(some, plan.by_model):
                 self._shown[name] = shown
         marks = numerals.table_marks(self._shown.values(), stated, plan.usual_decimal, self._delimiter, plan.by_model)
         used = {}
         for name, cells in columns.items():
-            if name in texts:
-                own = set(self._shown.get(name, ()))
-                columns[name], used[name] = self._column(name, cells, marks, bool(stated) or own <= {marks.decimal})
-            else:
+            if name not in texts:
                 columns[name] = pack_column(cells)
+            elif plain[name] is not None and ("." in marks.decimal or not _any(cells, numerals.EITHER_WAY)):
+                columns[name] = plain[name]
+            else:
+                columns[name], used[name] = self._column(name, cells, marks)
         self.rows += count
         return Block(self.source.name, self.rows - count, Table(columns, count), typed=typed, marks=used)
 
-    def _column(self, name: str, cells: Any, marks: Marks, conforms: bool) -> tuple[Column, Marks]:
-        if (numbers := _numbers(cells)) is not None and ("." in marks.decimal or not _any(cells, numerals.EITHER_WAY)):
-            return numbers, Marks()
+    def _column(self, name: str, cells: Any, marks: Marks) -> tuple[Column, Marks]:
+        conforms = self.source.options.decimal or set(self._shown.get(name, ())) <= {marks.decimal}
         if conforms and marks in MARKS.values() and (numbers := _numbers(cells, marks.decimal)) is not None:
             return numbers, marks.as_used(_any(cells, f"[{marks.thousands}]"))
         column = pack_column(cells)

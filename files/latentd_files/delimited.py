@@ -152,4 +152,5 @@ def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
     """Whether lines that a quote joins would each be a row without it. A later stray quote may well close it."""
     first, *others = [line.replace('"', "").split(delimiter) for line in lines]
     numbers = any(len(cells) == width and any(is_number(fold(cell)) for cell in cells) for cells in others)
-    return len(first) >= width and (numbers or 2 < width <= min(map(len, others), default=0))
+    all_wide = 1 < width <= min(map(len, others), default=0) and (width > 2 or len(others) > 2)
+    return len(first) >= width and (numbers or all_wide)

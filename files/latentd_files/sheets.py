@@ -64,6 +64,7 @@ class Sheet:
                     self.finish()
             elif not (usual or problem) and self._starts and (kind := self._ending(record)):
                 self._held.append((record, kind))
+                self._starts.append(cells[0])
             else:
                 kept += [*(held for held, _ in self._held), record] if self._held else [record]
                 self._held, self._last_line = [], line

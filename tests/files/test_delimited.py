@@ -138,6 +138,7 @@ def test_what_is_skipped_is_counted_in_one_line(saved, caplog):
         ('a\n3\n""\n2\n', {"a": [3, None, 2]}),
         ("site name\nNew York\nLe Mans\n", {"site name": ["New York", "Le Mans"]}),
         ("site name   flow rate\nNew York    2.5\n", {"site name": ["New York"], "flow rate": [2.5]}),
+        ("a,b\nPart,3\nTotal,2\nTotal,4\n", {"a": ["Part", "Total", "Total"], "b": [3, 2, 4]}),
         ("a,b\nTotal,2\nPart,3\nTotal,4\n", {"a": ["Total", "Part", "Total"], "b": [2, 3, 4]}),
         ('a,b\n$1,2\n"$1,000",3\nfree,4\n', {"a": ["$1", "$1,000", "free"], "b": [2, 3, 4]}),
         ("load\n" + "".join(f"{n % 12},5\n" for n in range(24)), {"load": [n % 12 + 0.5 for n in range(24)]}),
@@ -199,6 +200,15 @@ def test_lists_do_not_turn_decimals_into_thousands(saved, delimiter, kinds_of_ta
         assert "--decimal" in str(error)
     read = learned(path, decimal="point")
     assert max(read["volts"]) < 4 and read["tags"] == tags
+
+
+@pytest.mark.parametrize("read", [learned, scored])
+@pytest.mark.parametrize("delimiter", "\t,")
+@pytest.mark.parametrize("stray", ['"3,7"|5', '3.701|"5,5"'])
+def test_one_stray_comma_makes_no_thousands(saved, read, delimiter, stray):
+    rows = ["site|load|count", *(f"north|3.7{row:02}|5" for row in range(30)), f"north|{stray}"]
+    with pytest.raises(InvalidInput, match=r"row 0 .*--decimal"):
+        read(saved("\n".join([*rows, ""]).replace("|", delimiter)))
 
 
 @pytest.mark.parametrize("text", ["✓", "Δp", "é", "日本語", "Łódź", "°C"])

@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 
 from latentd import InvalidInput
+from latentd_runtime.kinds.table.codec import TableCodec
 from support import dataset_of, read_rows
 
 ROWS = [["a", "b"], *([number % 7 + 0.5, number * 37 % 11] for number in range(20))]
@@ -25,10 +26,11 @@ def saved(path, **sheets):
 
 
 def test_numbers_typed_as_text_follow_the_locale_and_real_ones_do_not(tmp_path):
-    rows = [["a", "b", "c"], ["1,5", "1.200", 1.234], ["2", 1.234, 2]]
+    rows = [["a", "b", "c"], ["1,5", "1.200", 1.234], ["2", 1.234, 2], ["3", "950", 2]]
     path = saved(tmp_path / "a.xlsx", Data=rows)
-    columns = read_rows(path, columns=["a", "b", "c"], by_model=True).columns
-    assert [column.tolist() for column in columns.values()] == [[1.5, 2], [1200, 1.234], [1.234, 2]]
+    codec = TableCodec(dataset_of({name: [2.5, 3.5] for name in "abc"}).schema)
+    tensor = codec.read(read_rows(path, columns=["a", "b", "c"], by_model=True)).checked()
+    assert tensor.T.tolist() == [[1.5, 2, 3], [1200, 1.234, 950], [1.234, 2, 2]]
 
 
 def test_the_sheet_is_the_one_with_a_table_or_the_one_named(tmp_path, caplog):

@@ -18,6 +18,7 @@ from latentd.values import (
     fold,
     key_of,
     number_of,
+    text_of,
 )
 from latentd_files.labels import Distinct, distinct
 from latentd_runtime.kinds.table.columns import NumberCodec, cell_at
@@ -65,8 +66,9 @@ class ColumnReader:
             unit, many = _common_unit(numbers), len(numbers) > max(FEW_VALUES, 20 * numbers.count(None))
             if kind or _holds_numbers(cells, numbers, unit, None if many and not self._settings.decimal else marks):
                 marks = marks if self._settings.decimal else column_marks(spelled.values(), marks)
-                for text in (text for text, number in spelled.items() if number and number.under(marks) is None):
-                    raise InvalidInput(IN_DOUBT, column.tolist().index(text), name)
+                if doubtful := {text for text, number in spelled.items() if number and number.under(marks) is None}:
+                    row = next(row for row, cell in enumerate(column.tolist()) if text_of(cell) in doubtful)
+                    raise InvalidInput(IN_DOUBT, row, name)
                 grouped = bool(marks.thousands) and any(marks.thousands in text for text in typed if spelled[text])
                 return self._numbers(name, column, kind, unit, marks.as_used(grouped))
         if cells.keys and (_are_booleans(cells) or _are_plain_numbers(cells)):
