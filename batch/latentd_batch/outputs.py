@@ -33,7 +33,7 @@ def output_file(
         raise InvalidInput(f"{option} must end in {choices}; got {out!r}")
     if location.is_file():
         real = location.resolved()
-        if any(file.resolved() == real for source in inputs for file in source.files):
+        if any(file.resolved().path == real.path for source in inputs for file in source.files):
             raise InvalidInput(f"{out} is one of the inputs, so it won't be replaced")
     elif location.is_folder():
         raise InvalidInput(f"{out} is a folder")

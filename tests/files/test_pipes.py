@@ -52,3 +52,10 @@ def test_standard_input_is_scored_like_a_file(tmp_path, models, table_model):
     content = frame.to_json(orient="records", lines=True)
     run("score", models / "pumps", "-", "--format=jsonl", f"--out={tmp_path}/out.csv", input=content)
     assert pd.read_csv(tmp_path / "out.csv")["score"].tolist() == pytest.approx(table_model.score(frame).score, 1e-5)
+
+
+def test_the_file_behind_standard_input_is_not_replaced(tmp_path, models):
+    pd.DataFrame(pumps(5)).to_csv(tmp_path / "rows.csv")
+    with (tmp_path / "rows.csv").open() as rows:
+        refused = run("score", models / "pumps", "-", f"--out={tmp_path}/rows.csv", stdin=rows, status=2)
+    assert "one of the inputs" in refused.stderr
