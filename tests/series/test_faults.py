@@ -133,6 +133,25 @@ def test_rows_without_a_time_are_judged_alone(plant_model, later):
     np.testing.assert_allclose(plant_model.score(part(later, slice(None, None, -1))).score[::-1], result.score, 1e-5)
 
 
+def test_a_stated_range_always_raises_an_alarm(later):
+    model = train(plant(400), range=["bearing=50:63.5"], epochs=1)
+    later["bearing"][[900, 901]] = 63.6
+    result = model.score(later, explain=1, false_alarm_rate=1e-9)
+    np.testing.assert_array_equal(result.anomaly, later["bearing"] > 63.5)
+    assert result.causes[900][0].column == "bearing" and 900 in result.course.opened_at
+
+
+@pytest.mark.parametrize("rises", [np.full(2000, 0.25), np.random.default_rng(0).uniform(1, 2, 2000)])
+def test_a_meter_is_followed_by_its_increments(rises):
+    log = plant(2000)
+    log["meter"] = np.where(np.arange(2000) // 50 == 30, 0, rises).cumsum()
+    model = train(part(log, slice(1000)), epochs=1)
+    (incident,) = model.score(part(log, slice(1000, None))).incidents
+    cause = incident.causes[0]
+    assert 1500 <= row_of(incident.start, log) < 1510
+    assert cause.column == "meter" and 0 < cause.expected - cause.observed < 2
+
+
 @pytest.fixture(scope="module")
 def real():
     """Twelve days of a web service's load, which has a daily peak, and the model of the days before."""

@@ -25,7 +25,8 @@ class Followed(NamedTuple):
     scale: Array
     known: Array  # [groups, rows]
     learned: Array | None  # the rows that each one's baseline rests on; None if all are fixed
-    stillness: Array
+    stillness: Array  # from 0 to 1, as a reading stays the same for longer than is normal
+    stopped: Array  # for how many rows it has, at the row where that reaches 1; otherwise 0
     long_levels: Array  # beginning a window earlier
 
 
@@ -71,7 +72,9 @@ class Follower:
         else:
             past["carried"] = scaled[:, -1]
         known = _since(after_gap[..., None], past["known"][:, None] - 1)[..., 0] + 1
-        stillness = np.minimum(np.maximum(runs - 1.5 * longest - 2, 0) / (longest + 6), 1)
+        too_long, ramp = runs - 1.5 * longest - 2, longest + 6
+        stillness = np.minimum(np.maximum(too_long, 0) / ramp, 1)
+        stopped = runs * (np.floor(too_long - ramp) == 0)
 
         tape = np.concatenate([past["values"], scaled], 1)
         windows, long_levels = make_windows(self.layout, tape, season, (tape - season) / spread, stillness)
@@ -82,7 +85,7 @@ class Follower:
         if len(totals):  # so that what is expected of them is a total too
             centre = np.broadcast_to(centre, values.shape).copy()
             centre[..., totals] += np.where(np.isnan(values[..., totals]), running[:, 1:], running[:, :-1])
-        return Followed(inputs, centre, scale, known, learned, stillness, long_levels)
+        return Followed(inputs, centre, scale, known, learned, stillness, stopped, long_levels)
 
     def lone(self, tensor: Array, clocks: Array, timed: Array, centre: Array, scale: Array) -> tuple[Array, ...]:
         """The inputs for [rows, columns] that are judged without a past."""

@@ -32,8 +32,9 @@ class Judge:
         self._layout, self._learning_rows = layout, learned.learning_rows
         self._p_values = list(map(PValues, limits.calibrations))
         self._records = Records(limits.highest_terms, layout.readings)
-        low, high = np.array([limits.lowest_levels, limits.highest_levels], np.float32)
+        low, usual_low, usual_high, high = np.array(limits.levels, np.float32)
         self._middles, self._reaches = (low + high) / 2, (high - low) / 2
+        self._usual = [(level - self._middles) / self._reaches for level in (usual_low, usual_high)]
 
     def surprises(self, scores: Array, known: Array) -> Array:
         """Minus the log of the share of calibration rows that score so high, where as few rows are known."""
@@ -55,21 +56,26 @@ class Judge:
         tape = np.concatenate([past["surprises"], surprises], 1)
         p_values = among_earlier(surprises, trailing(tape, RANKED_ROWS), ranked)
 
-        unheard_of, changed = self._records.advance(past, terms, blame, ranked)
+        unheard_of, changed, changed_blame = self._records.advance(past, terms, blame, ranked)
         present = np.concatenate([past["present"], np.add.reduce(terms.take(_PRESENT_TERMS, 2), 2)], 1)
-        recovering = changed.copy()
-        if np.count_nonzero(changed):
-            before = trailing(present, PRESENT_ROWS)[changed].mean(1)
-            recovering[changed] = present[:, PRESENT_ROWS:][changed] < _RECOVERED * before
+        recovering = changed | (changed_blame >= 0)
+        if len((some := recovering.nonzero())[0]):
+            before = trailing(present, PRESENT_ROWS)[some].mean(1)
+            recovering[some] = present[:, PRESENT_ROWS:][some] < _RECOVERED * before
         outside, departed = np.zeros((2, *ranked.shape, self._layout.readings + 1), bool)
         leaning = self._place_levels(followed, ranked, outside[..., :-1], departed[..., :-1])
         _place_score(tape, outside[..., -1], departed[..., -1])
+        if np.count_nonzero(followed.stopped):
+            unheard_of |= followed.stopped.any(2)
         if followed.learned is not None:
-            unheard_of, changed = (sign & (followed.learned > _FIRST_ROWS) for sign in (unheard_of, changed))
+            young = followed.learned <= _FIRST_ROWS
+            unheard_of[young], changed[young], changed_blame[young] = False, False, -1
             departed &= (followed.learned > self._learning_rows)[..., None]
         past["surprises"], past["present"] = tape[:, count:], present[:, count:]
         past["ranked"], past["seen"] = ranked[:, -1] + 1, past["seen"] + count
-        return p_values, Signs(unheard_of, changed, recovering, leaning, outside, departed)
+        return p_values, Signs(
+            unheard_of, changed, changed_blame, recovering, followed.stopped, leaning, outside, departed
+        )
 
     def _place_levels(self, followed: Followed, ranked: Array, outside: Array, departed: Array) -> Array:
         """Fills in `outside` and `departed`, and gives which readings lean."""
@@ -80,7 +86,8 @@ class Judge:
         if np.count_nonzero(outside):
             least = np.maximum(reduce(np.minimum, quarters), -reduce(np.maximum, quarters))
             departed[:] = ((least > 1 + 2 * _MARGIN) & (ranked >= window)[..., None]) | (followed.stillness >= 1)
-        leaning: Array = np.abs(reduce(np.add, quarters)) > len(quarters) / 2
+        whole = reduce(np.add, quarters) / len(quarters)
+        leaning: Array = (whole < self._usual[0]) | (whole > self._usual[1])
         return leaning
 
 

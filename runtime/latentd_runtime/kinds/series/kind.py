@@ -25,6 +25,7 @@ from latentd_runtime.kinds.series.judging import Judge
 from latentd_runtime.kinds.series.layout import OUTPUTS
 from latentd_runtime.kinds.series.limits import fit_limits, long_levels
 from latentd_runtime.kinds.series.past import Pasts
+from latentd_runtime.kinds.series.ranges import Ranges
 from latentd_runtime.kinds.series.schema import SeriesSchema
 from latentd_runtime.kinds.series.scoring import Scoring, Steps
 from latentd_runtime.kinds.series.times import TimeCodec
@@ -48,6 +49,7 @@ class SeriesKind(TableKind):
         self.series_codec = TableCodec(schema.with_totals)
         self.follower = Follower(schema, learned)
         self.judge = Judge(self.follower.layout, learned)
+        self.ranges = Ranges(schema, learned, files.manifest.settings.get("range") or [])
         self.pasts = Pasts(schema, learned, files.graphs[WINDOW_SCORER])
         self.windows = Stage("series", graphs, WINDOW_SCORER, OUTPUTS)
         self.facts = self.facts._replace(

@@ -10,6 +10,7 @@ INPUTS = ("windows", "rarities", "known")
 OUTPUTS = ["score", "reconstruction_error", "terms", "blame", "expected"]
 
 SHORT = 8
+BLAMES = 32  # a series keeps records of so many readings' blame. More readings share them.
 # After a window's bins, each reading has these planes.
 PLANES = ("level", "short level", "long level", "movement", "season", "stillness")
 

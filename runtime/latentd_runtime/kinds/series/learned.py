@@ -47,8 +47,7 @@ class Limits(Struct):
 
     calibrations: list[Calibration]  # of the score, for each of `Layout.stages`
     highest_terms: list[float]
-    lowest_levels: list[float]  # for each reading
-    highest_levels: list[float]
+    levels: list[list[float]]  # four quantiles of each reading's long level: lowest, low, high, highest
 
 
 class Learned(Struct, kw_only=True):

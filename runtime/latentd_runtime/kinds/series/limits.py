@@ -11,6 +11,7 @@ from latentd_runtime.kinds.series.layout import PLANES, TERMS, Layout
 from latentd_runtime.kinds.series.learned import Limits
 
 _FEWEST_ROWS = 20
+_LEVEL_SHARES = 0.002, 0.05, 0.95, 0.998
 _LEAST_RANGE = 0.05
 
 
@@ -34,6 +35,6 @@ def fit_limits(layout: Layout, terms: Array, known: Array, levels: Array, levels
         fit_calibration(terms[reaching(known, rows)][:, stage_of <= stage].sum(1), rate)
         for stage, rows in enumerate(layout.stages)
     ]
-    low, high = np.quantile(levels[reaching(levels_known, layout.quarter)].astype(np.float64), [0.002, 0.998], axis=0)
-    slack = np.maximum(_LEAST_RANGE - (high - low), 0) / 2
-    return Limits(calibrations, terms.max(0).tolist(), (low - slack).tolist(), (high + slack).tolist())
+    quantiles = np.quantile(levels[reaching(levels_known, layout.quarter)].astype(np.float64), _LEVEL_SHARES, axis=0)
+    slack = np.maximum(_LEAST_RANGE - (quantiles[2] - quantiles[1]), 0) / 2
+    return Limits(calibrations, terms.max(0).tolist(), (quantiles + np.outer([-1, -1, 1, 1], slack)).tolist())

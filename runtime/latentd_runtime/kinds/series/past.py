@@ -14,7 +14,7 @@ import numpy as np
 from latentd.errors import InvalidInput
 from latentd.rows import Array
 from latentd_runtime.kinds.series.incidents import MOST_OPEN, Opened
-from latentd_runtime.kinds.series.layout import TERMS
+from latentd_runtime.kinds.series.layout import BLAMES, TERMS
 from latentd_runtime.kinds.series.learned import Learned, Reading
 from latentd_runtime.kinds.series.schema import SeriesSchema
 from latentd_runtime.kinds.series.times import MOST_TICKS, NEVER
@@ -23,7 +23,6 @@ from latentd_runtime.kinds.table.schema import CategoryColumn, ColumnSchema
 RANKED_ROWS = 1024
 PRESENT_ROWS = 32
 BLOCK_ROWS, BLOCKS = 128, 50
-BLAMES = 32  # more readings share so many records
 
 # What the record is about, the model that wrote it, and that model's window.
 _HEADER = struct.Struct("<8s8sQ")

@@ -8,6 +8,8 @@ from latentd.rows import Array
 from latentd_runtime.kinds.series.past import RANKED_ROWS
 
 _TIE = np.float32(1e-4)
+# Far beyond the calibration, a row must pass earlier ones by a margin. A slow decline passes them all by a hair.
+_HIGH, _CREEP = np.float32(4.6), np.float32(0.05)
 _AT_ONCE = 256
 _LATELY_ROWS = 256  # a score that creeps up passes most older ones, so it is also ranked among just these
 # A calibration on a few stretches of rows is rough. As a series' own past grows, it gives way by up to this factor.
@@ -18,9 +20,10 @@ _SMALLEST_P = np.finfo(np.float64).tiny
 def among_earlier(surprises: Array, earlier: Array, ranked: Array) -> Array:
     """`earlier` has one more axis. Only its last `ranked` entries are rows; those before are negative."""
     counts = np.empty((*surprises.shape, RANKED_ROWS // _LATELY_ROWS))
+    bars = surprises - _TIE - _CREEP * np.maximum(surprises - _HIGH, 0)
     for start in range(0, surprises.shape[-1], _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
-        passing = np.greater_equal(earlier[..., part, :], surprises[..., part, None] - _TIE, order="C")
+        passing = np.greater_equal(earlier[..., part, :], bars[..., part, None], order="C")
         # Eight at a time: each byte of a word keeps a count of its own.
         words = passing.view(np.uint64).reshape(*passing.shape[:-1], -1, _LATELY_ROWS // 8)
         counts[..., part, :] = np.add.reduce(np.add.reduce(words, -1, keepdims=True).view(np.uint8), -1)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from latentd.rows import Array
-from latentd_runtime.kinds.series.layout import TERMS
-from latentd_runtime.kinds.series.past import BLAMES, BLOCK_ROWS, BLOCKS
+from latentd_runtime.kinds.series.layout import BLAMES, TERMS
+from latentd_runtime.kinds.series.past import BLOCK_ROWS, BLOCKS
 
 # A bar is the highest value of all but so many earlier blocks. A row is unheard of where its terms pass the usual
 # bar by so much in all, or the grave one, which a fault passes however often it has come before, or where the
@@ -27,12 +27,13 @@ class Records:
         self._readings = readings
         self._floors = np.array([*highest_terms, *[_LOWEST_BLAME_BAR] * min(readings, BLAMES)], np.float32)
 
-    def advance(self, past: Array, terms: Array, blame: Array, ranked: Array) -> tuple[Array, Array]:
-        """Which of [groups, rows] are unheard of, and which have changed. `ranked` numbers them."""
+    def advance(self, past: Array, terms: Array, blame: Array, ranked: Array) -> tuple[Array, Array, Array]:
+        """The first three `Signs` of [groups, rows], which `ranked` numbers."""
         terms = np.concatenate([terms, self._shared(blame)], 2)
         blocks = (ranked[:, :1] % BLOCK_ROWS + np.arange(terms.shape[1] + 1)) // BLOCK_ROWS
         tape = _with_new_rows(past, terms, blocks)
         unheard_of, changed = np.zeros((2, *ranked.shape), bool)
+        changed_blame = np.full(ranked.shape, -1)
         high = np.add.reduce(np.maximum(terms - self._floors, 0), 2) > _BLAME_CHANGE_EXCESS
         if np.count_nonzero(high):
             starts, own = np.unique(high.nonzero()[0] * tape.shape[1] + blocks[:, :-1][high], return_inverse=True)
@@ -42,12 +43,13 @@ class Records:
                 np.maximum(passing - records[own, -1 - excused], 0)
                 for excused in (_USUAL_EXCUSED, _GRAVE_EXCUSED, _BLAME_EXCUSED)
             )
-            usual, grave, blames = usual[:, : len(TERMS)], grave[:, : len(TERMS)], blames[:, len(TERMS) :].max(1)
+            usual, grave, blames = usual[:, : len(TERMS)], grave[:, : len(TERMS)], blames[:, len(TERMS) :]
             unheard_of[high] = (
-                (usual.sum(1) > _USUAL_EXCESS) | (grave.sum(1) > _GRAVE_EXCESS) | (blames > _BLAME_EXCESS)
+                (usual.sum(1) > _USUAL_EXCESS) | (grave.sum(1) > _GRAVE_EXCESS) | (blames.max(1) > _BLAME_EXCESS)
             )
-            changed[high] = (usual[:, _CHANGE_TERMS].sum(1) > _CHANGE_EXCESS) | (blames > _BLAME_CHANGE_EXCESS)
-        return unheard_of, changed
+            changed[high] = usual[:, _CHANGE_TERMS].sum(1) > _CHANGE_EXCESS
+            changed_blame[high] = np.where(blames.max(1) > _BLAME_CHANGE_EXCESS, blames.argmax(1), -1)
+        return unheard_of, changed, changed_blame
 
     def _shared(self, blame: Array) -> Array:
         shared: Array = np.log1p(blame[..., : min(self._readings, BLAMES)])

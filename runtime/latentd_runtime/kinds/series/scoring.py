@@ -13,6 +13,7 @@ from latentd.calls import Call
 from latentd.results import Cause, Course, Incident, Scores
 from latentd.rows import Array, Column, Table, take
 from latentd.values import require_name, text_of
+from latentd_runtime.kinds.series import ranges
 from latentd_runtime.kinds.series.following import Followed
 from latentd_runtime.kinds.series.incidents import PLAIN_BLAME, Blamed, Opened, Signs, Stretch
 from latentd_runtime.kinds.series.order import by_group, follow, groups_of, rounds
@@ -53,6 +54,7 @@ class Scoring:
         self._opened_at: list[int] = []
         self._scores, self._errors = np.zeros((2, count), np.float32)
         self._p_values, self._surprises = np.ones(count), np.zeros(count, np.float32)
+        self._out_of_range = np.zeros(count, bool)
         self._causes: list[list[Cause]] | None = [[] for _ in range(count)] if call.options.explain else None
 
         timed, untimed = self._times.ticks != NEVER, self._times.ticks == NEVER
@@ -82,6 +84,7 @@ class Scoring:
             yield from self._late(late, at_first)
 
     def result(self, version: str, false_alarm_rate: float) -> Scores:
+        self._p_values[self._out_of_range] = ranges.P_VALUE
         scores = Scores(self._scores, self._p_values, self._p_values <= false_alarm_rate, self._errors, version)
         scores.causes = self._causes
         if self._call.options.mark_bad_rows:
@@ -107,9 +110,12 @@ class Scoring:
         surprises = judge.surprises(scores, followed.known)
         p_values, signs = judge.advance(past, followed, surprises, terms, blame)
         self._scores[rows], self._errors[rows], self._surprises[rows] = scores, errors, surprises
+        if self._kind.ranges:
+            broken = self._kind.ranges.broken(self._tensor[rows], blame)
+            signs.unheard_of[broken], self._out_of_range[rows] = True, broken
 
         stirring = {
-            *(signs.unheard_of | signs.changed).nonzero()[0].tolist(),
+            *signs.marked.nonzero()[0].tolist(),
             *np.nonzero(signs.departed.any(2))[0].tolist(),
         }
         blamed: list[tuple[int, Blamed]] = []
@@ -183,6 +189,7 @@ class Scoring:
             self._scores[some], self._errors[some], _, blame, expected = yield inputs
             self._surprises[some] = self._kind.judge.surprises(self._scores[some], timed.astype(int))
             self._p_values[some] = np.maximum(np.exp(-self._surprises[some].astype(np.float64)), np.finfo(float).tiny)
+            self._out_of_range[some] = self._kind.ranges.broken(self._tensor[some], blame)
             self._explain(some, blame, expected * scale + centre)
 
     def _late(self, late: Array, at_first: dict[int, Any]) -> Steps:

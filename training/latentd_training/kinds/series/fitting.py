@@ -80,7 +80,7 @@ def describe(schema: SeriesSchema, tensor: Array, times: Times, timeline: Timeli
         fleet=fleet,
         typical_scales=short(typical),
         learning_rows=learning_rows,
-        limits=Limits([], [], [], []),
+        limits=Limits([], [], []),
     )
     season = "weekly" if longest > fitted.bins else "daily" if longest else ""
     schema = msgspec.structs.replace(schema, window=timeline.window(levels, bool(season)), season=season)
