@@ -168,7 +168,7 @@ def real_frozen(values):
 
 
 def real_missing_peak(values):
-    day = values[2000:3440]
+    day = values[1440 + values[1440:2880].argmin() :][:1440]  # from one night to the next
     day[:] = np.minimum(day, np.quantile(day, 0.3) + 0.1 * (day - np.quantile(day, 0.3)))
 
 

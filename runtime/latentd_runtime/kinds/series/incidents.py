@@ -122,7 +122,7 @@ class Stretch:
         changed = bool(signs.changed[row]) or (blamed >= 0 and blamed not in known)
         age = number - self.incidents[-1].first_row if self.incidents else 0
         is_new = changed and not signs.recovering[row] and number - self.last_change > QUIET_ROWS and age > self.window
-        # A reading that has stopped is always news, unless the newest incident began as it did.
+        # A reading that has stopped is news, unless the newest incident began as it did.
         is_new = is_new or (bool(stopped) and age > signs.stopped[row].max() + QUIET_ROWS)
         if changed:
             self.last_change = number

@@ -65,17 +65,16 @@ class Judge:
         outside, departed = np.zeros((2, *ranked.shape, self._layout.readings + 1), bool)
         leaning = self._place_levels(followed, ranked, outside[..., :-1], departed[..., :-1])
         _place_score(tape, outside[..., -1], departed[..., -1])
-        if np.count_nonzero(followed.stopped):
-            unheard_of |= followed.stopped.any(2)
+        stopped = followed.stopped * changed[..., None]  # a reading that often rests for long is no news
+        if np.count_nonzero(stopped):
+            unheard_of |= stopped.any(2)
         if followed.learned is not None:
             young = followed.learned <= _FIRST_ROWS
             unheard_of[young], changed[young], changed_blame[young] = False, False, -1
             departed &= (followed.learned > self._learning_rows)[..., None]
         past["surprises"], past["present"] = tape[:, count:], present[:, count:]
         past["ranked"], past["seen"] = ranked[:, -1] + 1, past["seen"] + count
-        return p_values, Signs(
-            unheard_of, changed, changed_blame, recovering, followed.stopped, leaning, outside, departed
-        )
+        return p_values, Signs(unheard_of, changed, changed_blame, recovering, stopped, leaning, outside, departed)
 
     def _place_levels(self, followed: Followed, ranked: Array, outside: Array, departed: Array) -> Array:
         """Fills in `outside` and `departed`, and gives which readings lean."""
