@@ -16,6 +16,7 @@ import pytest
 from PIL import Image
 
 from latentd.errors import Overloaded
+from latentd.wire import latent_service_pb2 as pb
 from latentd_service.transports.exchange import Exchanges
 from support import Server, correlated, eventually, http
 
@@ -71,6 +72,17 @@ def test_small_uploads_count_too_while_they_stall():
         assert [type(task.exception()) for task in refused] == [Overloaded] * 2
 
     asyncio.run(main())
+
+
+def test_a_failed_request_is_forgotten_at_once(target):
+    before = target.metric("process_resident_memory_bytes")
+    body = gzip.compress(b'{"id": NaN' + b" " * 40 * 2**20, 1)
+    assert {http(f"{target.url}/v2/models/array/infer", body, GZIP)[0] for _ in range(8)} == {400}
+    with grpc.insecure_channel(target.address, compression=grpc.Compression.Gzip) as channel:
+        item = pb.Item(score={"model": "array", "rows": {"tensor": {"data": bytes(40 * 2**20)}}})
+        messages = [pb.StreamRequest(items=[item]).SerializeToString()] * 8
+        assert list(channel.stream_stream("/latentd.v1.LatentService/Stream")(iter(messages)))
+    eventually(lambda: target.metric("process_resident_memory_bytes") < before + 200e6, 5)
 
 
 def test_many_compressed_bodies_are_inflated_in_turn(target):

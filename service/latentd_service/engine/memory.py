@@ -18,7 +18,7 @@ def tune() -> None:
     if _GLIBC:
         # By default each large message's memory goes back to the kernel, and faults in again for the next.
         _GLIBC.mallopt(_TRIM_THRESHOLD, 64 * 2**20)
-        _GLIBC.mallopt(_MMAP_THRESHOLD, 16 * 2**20)
+        _GLIBC.mallopt(_MMAP_THRESHOLD, 8 * 2**20)  # but Pillow's blocks of 16 MiB do go back
         _GLIBC.mallopt(_ARENA_MAX, 2)  # each may keep that much
     gc.freeze()  # what has been imported stays, and scanning it would only add pauses
     gc.set_threshold(20_000)  # more than the calls in flight are made of, which need no collector

@@ -59,6 +59,8 @@ def parse_json(text: bytes, kind: Any) -> Any:
         try:
             return msgspec.json.decode(text, type=kind)
         except msgspec.DecodeError:  # Python clients write NaN for a missing number, which only this parser takes
+            if len(text) > _PIECE and text[:1].isascii() and b"NaN" not in text:
+                raise  # it would only fail again, and hold up the event loop
             parsed = json.loads(text)
             msgspec.json.encode(parsed)  # it takes lone surrogates too, which no answer could hold
             return msgspec.convert(parsed, kind)

@@ -9,7 +9,7 @@ from typing import Any
 
 from latentd.errors import Error, Unavailable
 from latentd_service.transports.decoding import Bytes
-from latentd_service.transports.exchange import SMALL_BYTES
+from latentd_service.transports.exchange import SMALL_BYTES, without_frames
 from latentd_service.transports.grpc_calls import Stream
 
 # Past any of these, the stream is not read until the client has taken some answers.
@@ -69,7 +69,7 @@ class Duplex:
                     await asyncio.sleep(0)  # so that the queue has counted these bytes before more are read
                 del data
         except Error as error:
-            return error
+            return without_frames(error)
         except asyncio.CancelledError:
             reason = self.stream.exchange.why_cancelled()
             if not isinstance(reason, Unavailable):

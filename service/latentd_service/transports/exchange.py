@@ -32,6 +32,14 @@ def too_large() -> Overloaded:
     return Overloaded(f"a request may hold {MAX_MESSAGE_BYTES // 2**20} MiB", fits=1)
 
 
+def without_frames(error: Error) -> Error:
+    """They hold the request in a cycle, until the collector comes. That counts objects, not bytes."""
+    link: BaseException | None = error
+    while link:
+        link.__traceback__, link.__context__, link = None, None, link.__context__
+    return error
+
+
 class Exchange:
     deadline = math.inf  # on the monotonic clock
     interruption: Exception | None = None
@@ -122,7 +130,7 @@ class Exchange:
 
     def interrupt(self, reason: Exception) -> None:
         """Cancel what the exchange waits for. `why_cancelled` then gives the reason."""
-        if self.interruption is None:
+        if self.interruption is None and self._task:
             self.interruption = reason
             self._task.cancel()
 
@@ -140,7 +148,7 @@ class Exchange:
             raise Departed
         self.hold(0)
         self.expect(False)
-        error = self.all.handler.masked(reason)
+        error = without_frames(self.all.handler.masked(reason))
         if not self.handled:
             self.all.handler.count_refusal(method, error)
         return error
@@ -154,6 +162,7 @@ class Exchange:
     def close(self) -> None:
         self.settle()
         self.all.held -= self.held
+        self._task = self._watcher = None  # a cancelled one holds its frames, and they hold this exchange
 
     def look(self, now: float) -> None:
         if now > self._sender_due and not self.received:

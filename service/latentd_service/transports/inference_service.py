@@ -18,7 +18,7 @@ from latentd_service.settings import MOST_CALL_ROWS
 from latentd_service.transports import open_inference as protocol
 from latentd_service.transports.decoding import Bytes
 from latentd_service.transports.duplex import Duplex
-from latentd_service.transports.exchange import MERGED_BYTES, Exchange
+from latentd_service.transports.exchange import MERGED_BYTES, Exchange, without_frames
 from latentd_service.transports.grpc_calls import Services, Streaming, Unary
 from latentd_service.transports.grpc_inference import Form, known_form
 
@@ -78,7 +78,7 @@ class InferenceService:
         except Error as error:
             if answering is None:
                 self._handler.count_refusal("infer", error)
-            message.error_message = str(error)
+            message.error_message = str(without_frames(error))
             message.infer_response.SetInParent()
         return message.SerializeToString()
 

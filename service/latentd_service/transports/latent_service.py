@@ -19,7 +19,7 @@ from latentd_service.engine.handler import LIGHT_BYTES, Envelope, Handler
 from latentd_service.merging import Merger
 from latentd_service.transports.decoding import Bytes
 from latentd_service.transports.duplex import Duplex
-from latentd_service.transports.exchange import MERGED_BYTES, Exchange
+from latentd_service.transports.exchange import MERGED_BYTES, Exchange, without_frames
 from latentd_service.transports.grpc_calls import Services, Streaming, Unary
 
 _MOST_MERGED_CALLS = 4096
@@ -89,7 +89,7 @@ class LatentService:
             return await self._answer(OPERATIONS[method], envelope, getattr(item, method), response, message)
         except Error as error:
             message = pb.StreamResponse()
-            write_failure(message.answers.add(id=item.id).failure, error)
+            write_failure(message.answers.add(id=item.id).failure, without_frames(error))
             return message.SerializeToString()
 
     async def _answer(self, operation: Operation, envelope: Envelope, request: Any, response: Any, outer: Any) -> bytes:
