@@ -88,11 +88,12 @@ def test_a_worker_joins_a_busy_server_and_ends_with_it(models):
 
 def test_connections_age_without_losing_a_call_or_a_stream(models):
     def call_for_a_while(_):
-        call, until = connection(server), time.monotonic() + 2
+        call, until = connection(server), time.monotonic() + 3
         while time.monotonic() < until:
             call(SAMPLE)
 
-    with Server(models / "array", "--max-connection-age=0.05", "--workers=1") as server:
+    # Not shorter, because gRPC sends a refused call again just once, and must find the next connection open.
+    with Server(models / "array", "--max-connection-age=0.7", "--workers=1") as server:
         idle, done = sockets_of(server.process.pid), threading.Event()
         item = pb.StreamRequest(items=[pb.Item(sample=SAMPLE)]).SerializeToString()
 
