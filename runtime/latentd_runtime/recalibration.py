@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -23,6 +24,8 @@ from latentd_runtime.kinds.choice import kind_of
 from latentd_runtime.manifest import Schema
 from latentd_runtime.model import Model
 
+log = logging.getLogger("latentd")
+
 _CHUNK_VALUES = 2**22
 _MOST_KEPT_ROWS = 1_000_000
 
@@ -32,20 +35,32 @@ def normal_tensors(model: Model, sources: Sequence[Source], kept: list[Rows] | N
 
     They are also added to `kept`, as they were given: of a series, the first million or so.
     """
-    labels, found = model.manifest.labels, False
+    labels, found, impossible = model.manifest.labels, False, 0
 
     def normal_part(block: Block, given: Distinct | None) -> Array:
+        nonlocal impossible
         tensor = model.codec.read(block.rows).checked()
-        normal = np.flatnonzero(given.among(labels.normal)) if given and labels.normal else None
-        if kept is not None and (not model.kind.facts.time_columns or sum(map(len, kept)) < _MOST_KEPT_ROWS):
-            kept.append(block.rows if normal is None else take(block.rows, normal))
-        return tensor if normal is None else tensor[normal]
+        normal = given.among(labels.normal) if given and labels.normal else np.ones(len(tensor), bool)
+        if kept is not None and model.kind.facts.time_columns and sum(map(len, kept)) < _MOST_KEPT_ROWS:
+            kept.append(take(block.rows, np.flatnonzero(normal)))
+        # A few of these would put the threshold above every other anomaly.
+        past_limits = normal & model.kind.impossible(tensor)
+        impossible += int(past_limits.sum())
+        normal = np.flatnonzero(normal & ~past_limits)
+        if kept is not None and not model.kind.facts.time_columns:
+            kept.append(take(block.rows, normal))
+        return tensor if len(normal) == len(tensor) else tensor[normal]
 
     blocks = all_blocks(sources, ReadPlan.by(model.info(), [labels.column]))
     for tensor in scan(normal_part, blocks, labels.column if labels.normal else None, labels_required=False):
         if len(tensor):
             found = True
             yield tensor
+    if impossible:
+        problem = f"{impossible:,} rows have a value past its column's limits, which inspect shows"
+        if not found:
+            raise InvalidInput(f"all {problem}; train anew with --from, and --range to change them")
+        log.warning("%s, so they are left out", problem)
     if not found:
         raise InvalidInput(
             f"no row has a normal label ({listing(labels.normal)})" if labels.normal else "the data has no rows"

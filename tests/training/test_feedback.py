@@ -100,7 +100,7 @@ def test_from_carries_verdicts_forward_or_says_that_it_cannot(folder, caplog):
 def test_a_confirmed_anomaly_in_the_data_is_not_learned_as_normal(caplog):
     rows = pd.concat([payments(100, 0), payments(2, 1, a=50)])
     model = train(rows, feedback=rows[-2:].assign(verdict="anomaly"), epochs=1)
-    assert model.manifest.schema.columns[0].high < 5 and "leaving out 2 rows" in caplog.text
+    assert model.manifest.schema.columns[0].high < 5 and "left out of the data: 2" in caplog.text
 
 
 def test_unused_labelled_rows_are_counted(caplog):

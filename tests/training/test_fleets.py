@@ -74,7 +74,7 @@ def test_calibrate_adds_a_group_and_changes_no_answer_for_the_others(folder, mod
     assert "1 added, 0 set anew, 3 kept" in told and "'brief'" in told
     larger, old, new = latentd.load(folder / "larger"), machines(200, 6), machines(2000, 7, {"new": 5000})
     np.testing.assert_array_equal(larger.score(old).p_value, model.score(old).p_value)
-    assert larger.score(new).anomaly.mean() < 0.03
+    assert larger.score(new).anomaly.mean() < 0.03 and larger.score(machines(3, 5, {"brief": 1})).anomaly.all()
     assert larger.score(new.assign(pressure=new["pressure"] + 1250)).anomaly.mean() > 0.9
 
 

@@ -6,7 +6,10 @@ import torch
 from numpy.random import default_rng
 
 import latentd
+from latentd_files.sources import find_sources
 from latentd_runtime.kinds.table.spellings import short_spellings
+from latentd_runtime.model import Model
+from latentd_runtime.recalibration import recalibrated
 from latentd_training import train
 from latentd_training.data.splits import folds_of
 from latentd_training.kinds.table.sums import SumByOwner
@@ -75,6 +78,14 @@ def test_a_limit_itself_and_a_known_marker_are_possible(model):
     rows = plant(200, 1).assign(gain=-0.0, balance=-2.5, level=-200)
     assert not model.score(rows, false_alarm_rate=1e-6).anomaly.any()
     assert 0.002 < model.score(plant(3000, 2).query("balance > -2.5 and level < 62")).anomaly.mean() < 0.02
+
+
+def test_impossible_rows_do_not_raise_the_threshold_in_calibrate(model, tmp_path, caplog):
+    rows = plant(1000, 3).query("balance > -2.5 and level < 62")
+    rows.iloc[:50, 0] = -5
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    calibrated = Model(recalibrated(model, find_sources([str(tmp_path / "rows.csv")])))
+    assert calibrated.threshold == pytest.approx(model.threshold, rel=0.3) and "50 rows have a value" in caplog.text
 
 
 def test_few_rows_do_not_rule_out_a_sign_and_a_range_allows_it():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import asdict
 
 import msgspec
@@ -23,6 +24,8 @@ from latentd_training.layers import activations, describe_layers
 from latentd_training.loop import Trainer
 from latentd_training.priors import ROWS_PER_COMPONENT, class_shares, fit_prior
 
+log = logging.getLogger("latentd")
+
 _MOST_FITTED_ROWS = 50_000
 _MOST_FITTED_VALUES = 2**24
 _CHECKED_VALUES = 2**18
@@ -41,6 +44,7 @@ def assemble(trainer: Trainer, kind: Kind, split: Split, generator: np.random.Ge
 
     held_out = kind.tensor[split.calibration]
     checked = held_out[:: max(1, len(held_out) // 64)][: max(3, _CHECKED_VALUES // held_out[0].size)]
+    log.info("exporting the graphs, and checking them")
     graphs = export_graphs(score, checked, generator)
     widest = max(output[0].numel() for output in outputs.values()) * vae.observation.examples_per_row
     batch_rows = int(np.clip(_CACHED_FLOATS // widest, 1, 256))

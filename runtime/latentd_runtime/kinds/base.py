@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+import numpy as np
+
 from latentd.calls import Call, Options
 from latentd.results import Scores, UserRows
 from latentd.rows import Array, Rows
@@ -60,6 +62,10 @@ class Kind(ABC):
         read = self.codec.read(call.rows, options.mark_bad_rows)
         tensor = read.tensor if options.mark_bad_rows else read.checked()
         return Work(stage, (self.for_graphs(tensor),), lambda outputs: self._scores(call, read, outputs))
+
+    def impossible(self, tensor: Array) -> Array:
+        """Which rows are alarms whatever the threshold is."""
+        return np.zeros(len(tensor), bool)
 
     def for_graphs(self, tensor: Array) -> Array:
         """From what the codec reads."""

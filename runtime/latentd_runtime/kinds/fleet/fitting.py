@@ -30,7 +30,7 @@ def fit_baseline(columns: Columns, tensor: Array, with_spellings: bool = True) -
     numbers, count = columns.ordinary(tensor), len(tensor)
     present = ~np.isnan(numbers)
     sizes, across = present.sum(0), np.arange(numbers.shape[1])
-    # The middle of the middle half is steady, and unlike a median it is no row's own value.
+    # The middle of the middle half is steady.
     ordered = np.sort(numbers, axis=0)
     centres = ordered[sizes // 4, across] / 2 + ordered[3 * sizes // 4, across] / 2
     centres = np.where(sizes > 0, centres, [column.mean for column in columns.numbers.values()])

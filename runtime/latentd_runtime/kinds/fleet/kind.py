@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,16 +68,16 @@ class FleetKind(TableKind):
         manifest.calibration.false_alarm_rate = rate
         schema, fleet = manifest.schema, manifest.fleet
         assert isinstance(schema, FleetSchema) and fleet is not None
-        self._add_groups(schema, parts)
-        columns, codec, names = Columns(schema), TableCodec(schema), [*schema.group.categories, ""]
+        few = self._add_groups(schema, parts)
+        columns, codec, known = Columns(schema), TableCodec(schema), set(fleet.baselines)
         tensor = np.concatenate([codec.read(part).checked() for part in parts])
-        groups, known = rows_by_group(group_codes(tensor)), set(fleet.baselines)
-        if few := [names[code] for code, rows in groups.items() if len(rows) < FEWEST_ROWS]:
+        groups = rows_by_group(group_codes(tensor)).items()
+        enough = {code: tensor[rows] for code, rows in groups if code >= NO_GROUP and len(rows) >= FEWEST_ROWS}
+        if few:
             problem = f"a baseline needs {FEWEST_ROWS} normal rows, and there are fewer of {listing(few)}"
-            if len(few) == len(groups):
+            if not enough:
                 raise InvalidInput(problem, column=schema.group.name)
             log.warning("%s", problem)
-        enough = {code: tensor[rows] for code, rows in groups.items() if len(rows) >= FEWEST_ROWS}
         for code, own in enough.items():
             fleet.baselines[code] = fit_baseline(columns, own)
             set_threshold(fleet.baselines[code], self._plain.run([as_if_new(columns, own)])[1], self.p_values, rate)
@@ -84,16 +85,21 @@ class FleetKind(TableKind):
         log.warning("groups: %d added, %d set anew, %d kept as they were", *counts)
         return manifest
 
-    def _add_groups(self, schema: FleetSchema, parts: Sequence[Rows]) -> None:
-        new: dict[str, str] = {}
+    def _add_groups(self, schema: FleetSchema, parts: Sequence[Rows]) -> list[str]:
+        """Gives those that have too few rows. They stay as they were, which for a new one is unknown."""
+        known, counts, texts = [*schema.group.categories, ""], Counter[str](), dict[str, str]()
         for part in parts:
-            codes, cells = group_codes(self.codec.read(part).tensor), self.codec.columns(part)[-1]
-            schema.group.has_missing |= bool((codes == NO_GROUP).any())
-            texts = dict.fromkeys(typed_text(cells, row) for row in np.flatnonzero(codes < NO_GROUP).tolist())
-            new = {key_of(text) or "": text for text in texts} | new
-        schema.group.categories += sorted(new.values())
-        if new and (schema.group.holds == "booleans" or any(number_of(key) is None for key in new)):
+            codes, cells = group_codes(self.codec.read(part).tensor).tolist(), self.codec.columns(part)[-1]
+            names = (known[code] if code >= NO_GROUP else typed_text(cells, row) for row, code in enumerate(codes))
+            for text, count in Counter(names).items():
+                counts[texts.setdefault(key_of(text) or "", text)] += count
+        enough = {text for text, count in counts.items() if count >= FEWEST_ROWS}
+        new = sorted(enough.difference(known))
+        schema.group.categories += new
+        schema.group.has_missing |= "" in enough
+        if new and (schema.group.holds == "booleans" or any(number_of(key_of(text) or "") is None for text in new)):
             schema.group.holds = "text"
+        return sorted(counts.keys() - enough)
 
     def _add_details(self, scores: Scores, call: Call[Any], tensor: Array, details: Sequence[Array]) -> None:
         blame = np.column_stack([details[0], np.where(self._baselines.is_unknown(tensor), np.inf, -np.inf)])

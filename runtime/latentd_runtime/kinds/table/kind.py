@@ -58,6 +58,14 @@ class TableKind(Kind):
                 matched[:, index] = np.where(kept, tensor[:, index], values)
         return self.codec.write(matched, rounded=True)
 
+    def impossible(self, tensor: Array) -> Array:
+        found = super().impossible(tensor)
+        for column, values in zip(self._columns, tensor.T, strict=True):
+            if isinstance(column, NumberColumn) and column.limits:
+                floor, ceiling = column.possible
+                found |= ((values < floor) | (values > ceiling)) & ~np.isin(values, column.specials)
+        return found
+
     def gaps(self, tensor: Array) -> Gaps | None:
         if tensor.min() > UNSEEN:  # false for NaN too
             return None

@@ -39,6 +39,7 @@ from latentd_training.scores import Score, in_batches, run
 log = logging.getLogger("latentd")
 
 _MARGINAL_VALUES = 2**17
+_MANY_COLUMNS = 1000
 _ENOUGH_HELD_OUT = 2000
 _MOST_MEASURED_ROWS = 50_000
 _MOST_MEASURED_VALUES = 2**24
@@ -61,6 +62,8 @@ class TableKind(Kind):
             )
         self.examples = given.examples(given.blocks())
         self._given = given
+        if isinstance(rows := self.examples.rows, Table) and len(rows.columns) > _MANY_COLUMNS:
+            log.info("working out what each of %s columns holds", f"{len(rows.columns):,}")
         self._read_examples()
         told = [*settings.ignore, settings.label_column or "", settings.weight_column or ""]
         if guessed := [f"{name} ({why})" for name, why in self.schema.left_out.items() if not match_name(name, told)]:
@@ -94,7 +97,7 @@ class TableKind(Kind):
             return
         self.verdicts, rows, is_anomaly = verdicts, verdicts.rows(), verdicts.anomalies()
         if len(among := places_among(self.tensor, TableCodec(self.schema).read(rows).tensor[is_anomaly])):
-            log.warning("leaving out %s rows of the data that are confirmed anomalies", f"{len(among):,}")
+            log.warning("confirmed anomalies that are left out of the data: %s", f"{len(among):,}")
             self.examples = self.examples.only(np.delete(np.arange(len(self.tensor)), among))
             self._read_examples()
         widen(self.schema, cast(Table, take(rows, np.flatnonzero(~is_anomaly))))

@@ -19,7 +19,7 @@ class SumByOwner(nn.Module):
 
     def __init__(self, owners: Tensor, count: int) -> None:
         super().__init__()
-        is_small = len(owners) * count <= _LARGEST_MATRIX or not (owners >= 0).any()
+        is_small = len(owners) * count <= _LARGEST_MATRIX
         matrix = (owners[:, None] == torch.arange(count)).float() if is_small else None
         # Otherwise owners with equally many features are lined up, and summed as one block.
         owned = (owners >= 0).nonzero()[:, 0]
