@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -155,7 +156,10 @@ def main() -> None:
     print_hardware()
     for fit in (latentd_model, *peers.values()):  # so that no timing includes an import
         fit(np.random.default_rng(0).normal(size=(64, 4)), 0)
-    sets = {file.stem: measure(file, options.seeds, peers) for file in options.files}
+    sets = {}
+    for file in options.files:
+        sets[file.stem] = figures = measure(file, options.seeds, peers)
+        print(f"{file.stem}: {figures['latentd AUROC']:.1f}, kNN {figures['kNN AUROC']:.1f}", file=sys.stderr)
     detectors = ["latentd", *peers]
 
     def mean(figure: str) -> float:
