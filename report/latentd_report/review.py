@@ -28,6 +28,7 @@ def review_data(subject: Subject) -> dict[str, Any]:
         "rate": rates.index(subject.rate),
         "rates": [_at_rate(subject, rate) for rate in rates],
         "timeline": {**view.timeline(), **_outline(every.place, every.p_value)},
+        "feedbackAdvice": view.feedback_advice,
         "feedbackColumns": list(view.feedback_columns),
         "files": list(files),
         "items": items,

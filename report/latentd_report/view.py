@@ -26,6 +26,7 @@ class View(ABC):
     noun = "row"
     most_items: int  # that the page lists
     beside: Sequence[str] = ()  # columns that help to find an item, where a file has them
+    feedback_advice = "Give that file to latentd train as --feedback."
     feedback_columns: Sequence[str]  # what an item's `cells` are
 
     def __init__(self, model: Model) -> None:

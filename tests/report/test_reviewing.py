@@ -61,7 +61,10 @@ def test_alarms_are_found_sorted_filtered_and_marked(show, models, table_model, 
     page.browser.refresh()
     page.find("#unmarked").click()
     assert page.texts("#page")[0].endswith(f"of {len(flagged) - 2}")
-    verdicts = pd.read_csv(page.saved()).sort_values("verdict")
+    saved = page.saved()
+    taught = train(pumps(1000), feedback=saved, epochs=20)
+    assert taught.score(rows.loc[[52, 505]]).anomaly.tolist() == [True, False]
+    verdicts = pd.read_csv(saved).sort_values("verdict")
     assert verdicts.verdict.tolist() == ["anomaly", "normal"]
     np.testing.assert_allclose(table_model.score(verdicts).score, result.score[[52, 505]], rtol=1e-5)
 

@@ -31,6 +31,8 @@ _MOST_EXPLAINED_CELLS = 3_000_000
 
 
 class SeriesView(TableView):
+    feedback_advice = "A series learns from no verdicts, but latentd train --time none takes that file as --feedback."
+
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self._kind = cast(SeriesKind, model.kind)

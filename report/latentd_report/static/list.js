@@ -37,7 +37,7 @@ const list = {
     $("previous").addEventListener("click", () => this.show(this.page - 1));
     $("next").addEventListener("click", () => this.show(this.page + 1));
     $("save").addEventListener("click", () => {
-      $("saved").textContent = `Saved as ${marks.save()}. Give that file to latentd train as --feedback.`;
+      $("saved").textContent = `Saved as ${marks.save()}. ${data.feedbackAdvice}`;
     });
     for (const [event, count] of [["beforeprint", PRINTED_ITEMS], ["afterprint", PAGE_ITEMS]]) {
       addEventListener(event, () => {
