@@ -14,6 +14,7 @@ _PACKAGES = {
     # With NumPy 2, Triton's Python back end answers with empty tensors.
     "triton": ["numpy<2", "onnxruntime"],
     "sdv": ["sdv==2.0.*"],
+    "arf": ["arfpy", "numpy<2", "pandas<2.2"],
     "pyod": ["pyod", "tqdm", "pandas"],
     "anomalib": ["anomalib"],
     "tsb-ad": ["numpy<2", "statsmodels", "hurst", "torchinfo", "tqdm"],

@@ -1,8 +1,10 @@
-"""How real the sampled rows of the three public tables look, beside those of SDV's TVAE."""
+"""How real the sampled rows of four public tables look, beside those of ARF and, with --tvae, of SDV's TVAE."""
 
 from __future__ import annotations
 
 import subprocess
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,22 +12,26 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
-from common import CACHE, DATA, ROOT, print_table
+from common import CACHE, ROOT, print_table, timed, typical_seconds
 from environments import environment
-from latentd_runtime.kinds.table.schema import NumberColumn
-from latentd_training import train
+from public_tables import halves
 
-
-def tables() -> dict[str, Any]:
-    """Their normal rows, without labels and identifiers."""
-    thyroid = pd.read_csv(DATA / "tables/hypothyroid.csv", na_values="?")
-    machines = pd.read_csv(DATA / "tables/ai4i2020.csv")
-    air = pd.read_csv(DATA / "tables/AirQualityUCI.csv", sep=";", decimal=",")
-    return {
-        "hypothyroid": thyroid[thyroid.Target == "negative"].iloc[:, 1:],
-        "ai4i2020": machines[machines.Machine_failure == 0].iloc[:, 2:8],
-        "AirQualityUCI": air.iloc[:, 2:].dropna(how="all"),
-    }
+_MEASURED = ("TSH", "T3", "TT4", "T4U", "FTI", "TBG")
+_YEARS = (
+    "Preschool 1st-4th 5th-6th 7th-8th 9th 10th 11th 12th HS-grad Some-college Assoc-voc Assoc-acdm Bachelors Masters "
+    "Prof-school Doctorate"
+)
+# Which rows keep each rule. They are written here, and not taken from the model.
+RULES: dict[str, Callable[[Any], list[Any]]] = {
+    "Adult": lambda rows: [
+        rows.education.map({name: years for years, name in enumerate(_YEARS.split(), 1)}) == rows["education-num"],
+        (rows["capital-gain"] == 0) | (rows["capital-loss"] == 0),
+        rows.workclass.notna() | rows.occupation.isna(),
+    ],
+    "housing": lambda rows: [~(rows.total_bedrooms > rows.total_rooms)],
+    "Thyroid": lambda rows: [rows[name].isna() == (rows[f"{name}_measured"] == "n") for name in _MEASURED],
+    "AI4I": lambda rows: [rows["Air temperature [K]"] < rows["Process temperature [K]"]],
+}
 
 
 def told_apart(real: Any, drawn: Any) -> float:
@@ -34,58 +40,49 @@ def told_apart(real: Any, drawn: Any) -> float:
         pd.get_dummies(pd.concat([real, drawn])).to_numpy(float),
         np.repeat([0, 1], [len(real), len(drawn)]),
     )
-    folds = StratifiedKFold(3, shuffle=True, random_state=0)
-    return 100 * float(
-        cross_val_score(
-            HistGradientBoostingClassifier(random_state=0), rows, is_drawn, cv=folds, scoring="roc_auc"
-        ).mean()
-    )
+    # Not the seed that shuffled the real rows, which would put them back in the file's order.
+    trees, folds = HistGradientBoostingClassifier(random_state=0), StratifiedKFold(3, shuffle=True, random_state=1)
+    return 100 * float(cross_val_score(trees, rows, is_drawn, cv=folds, scoring="roc_auc").mean())
 
 
-def tvae(name: str, real: Any, count: int) -> Any:
-    given, drawn = CACHE / f"{name}-real.csv", CACHE / f"{name}-tvae.csv"
+def peer(script: str, name: str, real: Any, count: int) -> Any:
+    """Each takes many minutes, so its rows are kept."""
+    given, drawn = CACHE / f"{name}-real.csv", CACHE / f"{name}-{script}.csv"
     if not drawn.exists():
-        python = environment("sdv") / "bin/python"
+        python = environment("sdv" if script == "tvae" else script) / "bin/python"
         real.to_csv(given, index=False)
-        subprocess.run(
-            [python, "-W", "ignore", ROOT / "benchmarks/peers/tvae.py", given, drawn, str(count)], check=True
-        )
+        command = [python, "-W", "ignore", ROOT / f"benchmarks/peers/{script}.py", given, drawn, str(count)]
+        subprocess.run(command, check=True)
     return pd.read_csv(drawn)
 
 
-def spread(values: Any, specials: list[float]) -> float:
-    return float(values[~values.isin(specials)].quantile([0.25, 0.75]).diff().iloc[1])
+def copies(rows: Any, seen: Any) -> int:
+    return len(rows.astype(seen.dtypes.to_dict()).merge(seen.drop_duplicates()))
 
 
-def measure(name: str, table: Any) -> list[object]:
-    """Both learn from one half of the rows, and are compared with the other."""
-    in_training = np.random.default_rng(0).random(len(table)) < 0.5
-    seen, unseen = table[in_training], table[~in_training]
-    model = train(seen)
-    drawn = pd.DataFrame(model.sample(len(unseen), seed=0).rows)
-    numbers = [column for column in model.manifest.schema.columns if isinstance(column, NumberColumn)]
-    ratios = [
-        spread(drawn[column.name], column.specials) / spread(seen[column.name], column.specials) for column in numbers
-    ]
-    measured = [column.name for column in numbers]
-    # A row whose numbers are nearly all missing can't help being like another.
-    complete = drawn[(drawn[measured].notna() & (drawn[measured] != -200)).sum(axis=1) >= 5]
-    copies = len(complete.astype(seen.dtypes.to_dict()).merge(seen.drop_duplicates()))
+def measure(name: str, model: Any, seen: Any, unseen: Any) -> list[object]:
+    drawn = model.sample(len(unseen), seed=0).to_pandas()
+    assert all(kept.all() for kept in RULES[name](pd.concat([seen, unseen])))
     return [
-        name,
         told_apart(unseen, drawn),
-        told_apart(unseen, tvae(name, seen, len(unseen))),
-        f"{min(ratios):.2f} to {max(ratios):.2f}",
-        copies,
+        f"{100 * min(kept.mean() for kept in RULES[name](drawn)):.2f}",
+        100 * model.score(drawn).anomaly.mean(),
+        f"{copies(drawn, seen)} ({copies(unseen, seen)})",
     ]
 
 
 if __name__ == "__main__":
-    header = [
-        "table",
-        "told apart: latentd",
-        "TVAE",
-        "interquartile range over the real one",
-        "copies of training rows",
-    ]
-    print_table("Sampled rows", header, (measure(*entry) for entry in tables().items()))
+    from latentd_training import train
+
+    CACHE.mkdir(exist_ok=True)
+    peers = ["arf", *["tvae"] * ("--tvae" in sys.argv)]
+
+    def row(name: str, seen: Any, unseen: Any) -> list[object]:
+        model, seconds = timed(train, seen)
+        speed = 20_000 / typical_seconds(lambda: model.sample(20_000))
+        theirs = [told_apart(unseen, peer(script, name, seen, len(unseen))) for script in peers]
+        return [name, *theirs, *measure(name, model, seen, unseen), speed, seconds]
+
+    ours = ["latentd", "worst rule kept, %", "flagged, %", "copies (of real rows)", "rows a second", "training, s"]
+    header = ["table", *(f"told apart: {script.upper()}" for script in peers), *ours]
+    print_table("Sampled rows", header, (row(name, *parts) for name, parts in halves().items()))

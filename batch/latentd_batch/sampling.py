@@ -17,7 +17,7 @@ from latentd.rows import Rows, concatenate, layout_of
 from latentd_batch.job_folder import JobFolder
 from latentd_batch.outputs import is_folder, output_file
 from latentd_batch.plan import fingerprint
-from latentd_batch.task import Counts
+from latentd_batch.task import Counts, arrow_columns
 from latentd_files.blocks import Block, ReadPlan
 from latentd_files.pictures import as_uint8, png, sheet
 from latentd_files.scanning import all_blocks, scan
@@ -37,6 +37,7 @@ class Drawing:
     seed: int
     label: str | None = None
     prior: str = "fitted"
+    given: dict[str, str] | None = None
 
 
 def write_samples(
@@ -49,6 +50,7 @@ def write_samples(
 ) -> None:
     info = model.info()
     options: dict[str, Any] = {"seed": drawing.seed, "label": drawing.label, "prior": drawing.prior}
+    options["given"] = drawing.given
     options["like"] = _first_rows(model, info, like, min(drawing.count, MOST_LIKE_ROWS)) if like else None
     model.sample(0, **options)  # refuses wrong options before anything is written
     step = max(1, _PART_VALUES // (int(np.prod(info.shape or [len(info.columns)])) + info.latent_size))
@@ -115,14 +117,7 @@ def _names(rows: Rows) -> object:
 
 
 def _as_table(rows: UserRows, info: ModelInfo) -> Any:
-    if not isinstance(rows, dict):
-        rows = dict(zip(info.columns, rows.reshape(len(rows), -1).T, strict=True))
-    return pa.table(
-        {
-            name: pa.array(column, pa.string() if column.dtype == object else None, from_pandas=True)
-            for name, column in rows.items()
-        }
-    )
+    return pa.table(arrow_columns(rows, info))
 
 
 def _as_array(rows: UserRows) -> Any:

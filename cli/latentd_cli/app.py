@@ -34,6 +34,7 @@ for command in (
     models.inspect,
     batch.score,
     batch.encode,
+    batch.fill,
     batch.sample,
     batch.evaluate,
     compare.compare,

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from latentd_runtime.provenance import Step
 
 
+_DONE = {"score": "Scored", "encode": "Encoded", "fill": "Filled the gaps of"}
 _FAR_MORE = 3  # times the false-alarm rate
 
 
@@ -131,7 +132,7 @@ def describe_model(files: ModelFiles, steps: Sequence[Step] = ()) -> str:
 
 def describe_outcome(outcome: Outcome, operation: str, outputs: Outputs) -> str:
     counts = outcome.counts
-    text = f"{'Scored' if operation == 'score' else 'Encoded'} {counts.rows:,} rows"
+    text = f"{_DONE[operation]} {counts.rows:,} rows"
     if operation == "score":
         noun = "anomaly" if counts.anomalies == 1 else "anomalies"
         text += f": {counts.anomalies:,} {noun} ({counts.anomalies / max(counts.rows, 1):.2%})"

@@ -26,6 +26,7 @@ class Options(NamedTuple):
     steps: int = 0
     seed: int | None = None
     prior: str = "fitted"
+    given: tuple[tuple[str, float | str | None], ...] = ()
 
 
 DEFAULTS = Options()
@@ -111,11 +112,13 @@ class Call(Generic[T]):
         """Equal for calls whose rows can travel as one call; None if this one can't."""
         if self.operation.part is not rows_part or len(self.labels) > 1 or self.state or self.indivisible:
             return None
+        if self.options.seed is not None:  # each row draws by its place in the call
+            return None
         return self.operation, self.options, self.labels, layout_of(self.rows)
 
 
 def rows_part(call: Call[T], start: int, stop: int) -> Call[T]:
-    return replace(call, rows=call.rows[start:stop])
+    return replace(call, rows=call.rows[start:stop], offset=call.offset + start)
 
 
 def index_of(rows: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,12 +18,30 @@ from latentd.rows import Array
 UserRows: TypeAlias = Array | dict[str, Array]
 
 
-class Cause(NamedTuple):
-    """A column to blame. None stands for a missing value."""
-
+class _Triple(NamedTuple):
     column: str
     observed: float | str | None
     expected: float | str | None
+
+
+class Cause(_Triple):
+    """A column to blame. None stands for a missing value. It unpacks into three, and a number also has its usual
+    range, from `low` to `high`."""
+
+    low: float | None = None
+    high: float | None = None
+
+    def __new__(cls, column: str, observed: Any, expected: Any, low: Any = None, high: Any = None) -> Self:
+        cause = tuple.__new__(cls, (column, observed, expected))
+        if low is not None:
+            cause.low, cause.high = low, high
+        return cause
+
+    def __repr__(self) -> str:
+        return f"Cause({', '.join(f'{name}={value!r}' for name, value in self.as_json().items())})"
+
+    def as_json(self) -> dict[str, Any]:
+        return {"column": self[0], "observed": self[1], "expected": self[2], "low": self.low, "high": self.high}
 
 
 def cause_columns(causes: Sequence[Sequence[Cause]], ranks: int) -> dict[str, list[Any]]:
@@ -32,6 +50,15 @@ def cause_columns(causes: Sequence[Sequence[Cause]], ranks: int) -> dict[str, li
         f"{name}_{rank + 1}": [row[rank][position] if rank < len(row) else None for row in causes]
         for rank in range(ranks)
         for position, name in enumerate(("cause", "observed", "expected"))
+    }
+
+
+def range_columns(causes: Sequence[Sequence[Cause]], ranks: int) -> dict[str, list[float | None]]:
+    """`low_1`, `high_1` and so on."""
+    return {
+        f"{name}_{rank + 1}": [getattr(row[rank], name) if rank < len(row) else None for row in causes]
+        for rank in range(ranks)
+        for name in ("low", "high")
     }
 
 
@@ -50,7 +77,7 @@ class Incident(NamedTuple):
         times = {
             name: moment.isoformat() for name in ("start", "end") if isinstance(moment := getattr(self, name), datetime)
         }
-        return {**self._asdict(), **times, "causes": [cause._asdict() for cause in self.causes]}
+        return {**self._asdict(), **times, "causes": [cause.as_json() for cause in self.causes]}
 
 
 class Course(NamedTuple):
@@ -111,7 +138,9 @@ class Scores(Tabular):
 
     def columns(self) -> dict[str, Any]:
         columns = {name: getattr(self, name) for name in ("score", "p_value", "anomaly", "reconstruction_error")}
-        columns.update(cause_columns(self.causes or (), max(map(len, self.causes or ()), default=0)))
+        causes = self.causes or ()
+        ranks = max(map(len, causes), default=0)
+        columns |= cause_columns(causes, ranks) | range_columns(causes, ranks)
         return columns if self.error is None else {**columns, "error": self.error}
 
     def heading(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -75,13 +75,15 @@ class Generating:
         labels = self._label_indexes(call, call.count)
         if call.labels and not self._conditional and (len(call.rows) or call.options.prior == "normal"):
             raise Unsupported("without --conditional, a label needs the fitted prior, and can't go with like")
+        if work := self._kind.draw(call, labels, partial(self._with_codes, call)):
+            return work
         draws = draw(seed, call.offset, call.count, manifest.latent_size, manifest.noise_size)
         if len(call.rows):
             return self._variations(call, labels, draws)
         chosen = self._mixture.choose(draws.choice, labels)
         fitted = call.options.prior == "fitted"
         latent = self._mixture.place(chosen, draws.latent) if fitted else draws.latent.copy()
-        return self._sampling(latent, self._mixture.labels[chosen], draws, seed)
+        return self._sampling(call, latent, self._mixture.labels[chosen], draws)
 
     def _variations(self, call: Call[Any], labels: Array, draws: Draws) -> Work:
         source = (call.offset + np.arange(call.count)) % len(call.rows)
@@ -90,7 +92,7 @@ class Generating:
             latent = codes[0][source] + np.exp(codes[1][source] / 2) * draws.latent
             # A label that was asked for redraws the row as that class.
             chosen = codes[2][source] if self._conditional and not call.labels else labels
-            return self._sampling(latent, chosen, draws, call.options.seed or 0, rows[source])
+            return self._sampling(call, latent, chosen, draws, rows[source])
 
         return self._encoding(call.rows, np.full(len(call.rows), NO_LABEL), vary)
 
@@ -111,13 +113,21 @@ class Generating:
 
         return Work(self._decoder, self._decoder_inputs(latent, labels, None), finish)
 
-    def _sampling(self, latent: Array, labels: Array, draws: Draws, seed: int, originals: Array | None = None) -> Work:
-        def finish(outputs: Sequence[Array]) -> Samples:
-            choices = draws.choice * _SECOND_CHOICE % 1
-            rows = self._kind.write_samples(self._kind.from_graphs(outputs[0], originals, choices))
-            return Samples(rows, latent, seed, self._version)
+    def _sampling(
+        self, call: Call[Any], latent: Array, labels: Array, draws: Draws, originals: Array | None = None
+    ) -> Work:
+        def finish(outputs: Sequence[Array]) -> Result | Work:
+            decoded = self._kind.from_graphs(outputs[0], originals, draws.choice * _SECOND_CHOICE % 1)
+            return self._kind.finish_samples(call, decoded, partial(self._samples, call, latent))
 
         return Work(self._decoder, self._decoder_inputs(latent, [labels], draws.noise), finish)
+
+    def _with_codes(self, call: Call[Any], tensor: Array, labels: Array) -> Work:
+        inputs = [self._kind.for_graphs(tensor), *[labels] * self._conditional]
+        return Work(self._encoder, inputs, lambda codes: self._samples(call, codes[0], tensor))
+
+    def _samples(self, call: Call[Any], latent: Array, tensor: Array) -> Samples:
+        return Samples(self._kind.write_samples(call, tensor), latent, call.options.seed or 0, self._version)
 
     def _condition(self, call: Call[Any], count: int) -> Array:
         if call.labels and not self._conditional:

@@ -13,6 +13,7 @@ from latentd_runtime.kinds.fleet.schema import Fleet, FleetSchema
 from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_runtime.kinds.series.learned import Learned
 from latentd_runtime.kinds.series.schema import SeriesSchema
+from latentd_runtime.kinds.table.guessing.learned import Guessing
 from latentd_runtime.kinds.table.migration import from_format_1, repaired
 from latentd_runtime.kinds.table.schema import TableSchema
 
@@ -67,6 +68,7 @@ class Manifest(Struct, kw_only=True):
     calibration: Calibration
     prior: list[Component] = []
     marginals: dict[str, Marginal] = {}
+    guessing: Guessing | None = None
     series: Learned | None = None
     fleet: Fleet | None = None
 

@@ -40,6 +40,7 @@ class Model(Blocking):
             operations.RECONSTRUCT: generating.reconstruct,
             operations.INTERPOLATE: generating.interpolate,
             operations.SAMPLE: generating.sample,
+            operations.FILL: self.kind.fill,
         }
         self._preparers = {key: prepare for key, prepare in preparers.items() if key.name in self.manifest.operations}
         self.graphs.settle_device(
@@ -78,10 +79,7 @@ class Model(Blocking):
     def prepare(self, call: Call[Any]) -> Work:
         prepare = self._preparers.get(call.operation)
         if prepare is None:
-            raise Unsupported(
-                f"{self.name} can't {call.operation.name}: it models a backbone's features, not pixels, so it can't "
-                "draw pictures. Train with --arch conv for that"
-            )
+            raise Unsupported(f"{self.name} can't {call.operation.name}: {self.kind.why_not(call.operation)}")
         if call.state and not self.kind.facts.time_columns:
             raise InvalidInput(f"{self.name} judges each row alone, so it can't go on from a state")
         if call.regrouped and call.operation is operations.SCORE and self.kind.is_sequential(call):
@@ -103,7 +101,7 @@ class Model(Blocking):
     def example_calls(self, count: int) -> list[Call[Any]]:
         """A call of `count` blank rows for each stage, to check and warm the model with."""
         calls = self.kind.example_calls(count)
-        calls += [operations.encode(calls[0].rows), operations.sample(count)]
+        calls += [operations.encode(calls[0].rows), operations.sample(count, prior="normal"), operations.sample(count)]
         return [call for call in calls if call.operation in self._preparers]
 
     def _describe(self) -> ModelInfo:

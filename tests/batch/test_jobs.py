@@ -165,7 +165,8 @@ def test_bad_rows_stop_the_job_or_are_marked_in_place(models, server, tmp_path):
         out = pd.read_csv(tmp_path / "out.csv", dtype=str).fillna("")
         assert list(out)[:4] == ["source", "row", "key", "model_version"]
         assert (
-            " ".join(list(out)[4:]) == "score p_value anomaly reconstruction_error cause_1 observed_1 expected_1 error"
+            " ".join(list(out)[4:])
+            == "score p_value anomaly reconstruction_error cause_1 observed_1 expected_1 error low_1 high_1"
         )
         assert out.key.tolist() == ["007", "8", "", "'=1+1"] and out.anomaly.tolist() == ["false", "", "", "true"]
         assert (

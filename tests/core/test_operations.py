@@ -108,7 +108,7 @@ def test_causes_name_the_column_in_the_users_units(table):
     assert (flow.column, flow.observed) == ("flow", 75) and 44 < flow.expected < 58
     assert mode == ("mode", "Reverse", "normal")
     assert (speed.column, speed.observed) == ("speed", None)
-    assert len(table.score([ROW], explain=99).causes[0]) == len(ROW)
+    assert len(table.score([ROW], explain=99).causes[0]) == 1
 
 
 def test_a_gap_that_training_saw_is_no_alarm_and_no_zero(table):

@@ -64,6 +64,7 @@ OURS = [
     ),
     ("Decode", {"model": "array", "latent": {"shape": [1, 11], "dtype": "float32", "values": [0] * 11}}),
     ("Interpolate", {"model": "array", "rows": {"tensor": {"shape": [2, 10], "values": [1] * 20}}, "steps": 3}),
+    ("Fill", {"model": "pumps", "rows": {"records": [CELLS]}, "seed": 1, "offset": 1}),
     ("Sample", {"model": "digits", "count": 2, "seed": 1, "offset": 1, "labels": ["1", "2"], "prior": "normal"}),
     ("Sample", {"model": "pumps", "count": 2, "like": {"records": [CELLS]}}),
 ]

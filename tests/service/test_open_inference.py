@@ -68,7 +68,7 @@ def test_the_operation_parameter_picks_the_call(infer, table_model, image_model,
     np.testing.assert_allclose(
         infer("pumps", {"rows": mean}, operation="decode")("flow"), table_model.decode(mean)["flow"], rtol=1e-5
     )
-    assert len(json.loads(infer("pumps", table, explain=2)("causes")[0])) == 2
+    assert len(json.loads(infer("pumps", table, explain=1)("causes")[0])) == 1
     assert (
         infer("digits", {}, operation="sample", count=3, seed=5, label="7")("rows")
         == image_model.sample(3, seed=5, label=7).rows

@@ -57,7 +57,7 @@ def test_records_come_back_as_records_with_causes(post, table_model, description
     wanted, answer = table_model.score(FRAME, explain=2), post("pumps/score", {"rows": RECORDS, "explain": 2})
     np.testing.assert_allclose(scores_of(answer), wanted.score, rtol=1e-5)
     assert answer["model_version"] == table_model.version
-    assert answer["results"][5]["causes"] == [cause._asdict() for cause in wanted.causes[5]]
+    assert answer["results"][5]["causes"] == [cause.as_json() for cause in wanted.causes[5]]
     columns = {name: [RECORDS[0][name]] for name in RECORDS[0]}
     for body in (RECORDS[:1], {"rows": RECORDS[0]}, {"rows": columns, "explain": None}):
         assert scores_of(post("pumps/score", body)) == pytest.approx(wanted.score[:1], rel=1e-5)
@@ -159,4 +159,4 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
         "--suppress-health-check=all",
     ]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert done.returncode == 0 and "Tested: 18" in done.stdout, done.stdout
+    assert done.returncode == 0 and "Tested: 20" in done.stdout, done.stdout

@@ -26,6 +26,7 @@ def test_every_inference_path_needs_a_token_and_no_probe_does(models, tmp_path):
             "Reconstruct",
             "Interpolate",
             "Sample",
+            "Fill",
             "GetModel",
             "ListModels",
             "Stream",

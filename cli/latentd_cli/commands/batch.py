@@ -1,4 +1,4 @@
-"""`latentd score`, `encode`, `sample` and `evaluate`."""
+"""`latentd score`, `encode`, `fill`, `sample` and `evaluate`."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def score(
     data: Data,
     out: Annotated[str | None, _OUT] = None,
     keep: Keep = None,
-    explain: Annotated[int, Option(metavar="K", min=0, help="Add the K columns most to blame.")] = 0,
+    explain: Annotated[int, Option(metavar="K", min=0, help="Add up to K columns to blame.")] = 0,
     heatmaps: Annotated[str | None, Option(metavar="DIR", help="Write an overlay for each flagged image.")] = None,
     incidents: Annotated[
         str | None, Option(metavar="FILE", help="For a series: write a row for each incident. - prints them.")
@@ -103,6 +103,27 @@ def encode(
     from latentd_batch.task import Task
 
     task = Task("encode", tuple(keep or ()))
+    _run(model, sources(data, files, [out]), Outputs(out), task, device, engine, shard, overwrite, pushgateway)
+
+
+def fill(
+    model: AnyModel,
+    data: Data,
+    out: Out,
+    keep: Keep = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Draw each gap's value, in place of the best guess.")] = None,
+    files: FileOptions = UNSTATED,
+    shard: Shard = None,
+    engine: Engine = "local",
+    overwrite: Overwrite = False,
+    pushgateway: Pushgateway = None,
+    device: Device = "auto",
+) -> None:
+    """Fill the gaps of a table."""
+    from latentd_batch.jobs import Outputs
+    from latentd_batch.task import Task
+
+    task = Task("fill", tuple(keep or ()), seed=seed)
     _run(model, sources(data, files, [out]), Outputs(out), task, device, engine, shard, overwrite, pushgateway)
 
 
@@ -167,6 +188,9 @@ def sample(
     seed: Annotated[int | None, Option(metavar="N", help="Drawn fresh if omitted.")] = None,
     label: Annotated[str | None, Option("--label", metavar="LABEL", help="Draw this class.")] = None,
     like: Annotated[str | None, Option(metavar="DATA", help="Draw variations of these rows, in turn.")] = None,
+    given: Annotated[
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="Draw rows that have this value. Repeatable.")
+    ] = None,
     prior: Annotated[Literal["fitted", "normal"], Option(help="Where codes are drawn from.")] = "fitted",
     files: FileOptions = UNSTATED,
     overwrite: Overwrite = False,
@@ -177,12 +201,24 @@ def sample(
     from latentd_batch.models import open_model
     from latentd_batch.sampling import Drawing, write_samples
 
-    drawing = Drawing(count, secrets.randbits(32) if seed is None else seed, label, prior)
+    drawing = Drawing(count, secrets.randbits(32) if seed is None else seed, label, prior, _values(given or []))
     with _until_the_reader_leaves(Outputs(out)):
         write_samples(
             open_model(model, device), drawing, sources([like], files) if like else [], out, overwrite, files.format
         )
         _say(f"Wrote {count:,} samples to {out}, with seed {drawing.seed}.", Outputs(out))
+
+
+def _values(given: list[str]) -> dict[str, str]:
+    """At the first equals sign, since a category may hold one: income=<=50K."""
+    values = {}
+    for name, equals, value in (text.partition("=") for text in given):
+        if not (name and equals):
+            raise InvalidInput(f"--given takes COLUMN=VALUE, such as mode=idle, and got {name + equals + value!r}")
+        if name in values:
+            raise InvalidInput("it is given twice", column=name)
+        values[name] = value
+    return values
 
 
 def evaluate(

@@ -2,6 +2,7 @@
 
 from latentd.calls import Operation
 from latentd.operations.describing import GET_MODEL, LIST_MODELS, info, models
+from latentd.operations.filling import FILL, fill
 from latentd.operations.latent import (
     DECODE,
     ENCODE,
@@ -18,12 +19,13 @@ from latentd.operations.scoring import SCORE, score
 
 OPERATIONS: dict[str, Operation] = {
     operation.name: operation
-    for operation in (SCORE, ENCODE, DECODE, RECONSTRUCT, INTERPOLATE, SAMPLE, GET_MODEL, LIST_MODELS)
+    for operation in (SCORE, ENCODE, DECODE, RECONSTRUCT, INTERPOLATE, SAMPLE, FILL, GET_MODEL, LIST_MODELS)
 }
 
 __all__ = [
     "DECODE",
     "ENCODE",
+    "FILL",
     "GET_MODEL",
     "INTERPOLATE",
     "LIST_MODELS",
@@ -35,6 +37,7 @@ __all__ = [
     "Blocking",
     "decode",
     "encode",
+    "fill",
     "info",
     "interpolate",
     "models",

@@ -10,6 +10,7 @@ import numpy as np
 from latentd.errors import InvalidInput
 from latentd.values import text_of
 
+LARGEST_INDEX, LARGEST_SEED = 2**63 - 1, 2**64 - 1
 LABEL = {"label": str | int | float | bool}
 
 

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from latentd.calls import Call
 from latentd.operations.describing import info
+from latentd.operations.filling import fill
 from latentd.operations.latent import decode, encode, interpolate, reconstruct
 from latentd.operations.sampling import sample
 from latentd.operations.scoring import score
@@ -56,6 +57,7 @@ class Blocking:
     reconstruct = _blocking(reconstruct)
     interpolate = _blocking(interpolate)
     sample = _blocking(sample)
+    fill = _blocking(fill)
     info = _blocking(info)
 
     def tracker(self, state: bytes | None = None) -> Tracker:
@@ -75,6 +77,7 @@ class Awaited:
     reconstruct = _awaited(reconstruct)
     interpolate = _awaited(interpolate)
     sample = _awaited(sample)
+    fill = _awaited(fill)
     info = _awaited(info)
 
     def tracker(self, state: bytes | None = None) -> AsyncTracker:

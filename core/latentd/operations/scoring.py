@@ -31,7 +31,7 @@ def score(
 ) -> Call[Scores]:
     """How unusual each row is.
 
-    `explain=K` adds the K columns most to blame, and `heatmap=True` a map for each image. With
+    `explain=K` adds up to K columns to blame, and `heatmap=True` a map for each image. With
     `on_bad_row="mark"`, a row that can't be read gets an `error` and the others are still scored.
     A series goes on from the `state` of an earlier result.
     """
@@ -83,7 +83,7 @@ def _read_request(request: Any) -> Call[Scores]:
 def _arrays(scores: Scores) -> dict[str, Array]:
     arrays = {name: getattr(scores, name) for name in ("score", "p_value", "anomaly", "reconstruction_error")}
     if scores.causes is not None:
-        arrays["causes"] = text_array([_JSON.encode([cause._asdict() for cause in row]) for row in scores.causes])
+        arrays["causes"] = text_array([_JSON.encode([cause.as_json() for cause in row]) for row in scores.causes])
     if scores.heatmap is not None:
         arrays["heatmap"] = scores.heatmap
     if scores.error is not None:
@@ -97,7 +97,7 @@ def _arrays(scores: Scores) -> dict[str, Array]:
 def _records(scores: Scores) -> dict[str, Any]:
     columns = {name: getattr(scores, name).tolist() for name in ("score", "p_value", "anomaly", "reconstruction_error")}
     if scores.causes is not None:
-        columns["causes"] = [[cause._asdict() for cause in row] for row in scores.causes]
+        columns["causes"] = [[cause.as_json() for cause in row] for row in scores.causes]
     columns |= {name: value for name in ("heatmap", "error") if (value := getattr(scores, name)) is not None}
     if scores.state is None:
         return {"results": records_of(columns)}

@@ -136,7 +136,7 @@ class ScoreRequest(google.protobuf.message.Message):
     version: builtins.str
     raw: builtins.bool
     explain: builtins.int
-    """How many columns to blame for each row."""
+    """How many columns to blame for each row, at most."""
     heatmap: builtins.bool
     mark_bad_rows: builtins.bool
     """Give a row that can't be read an `error`, and score the others."""
@@ -176,7 +176,12 @@ class Cause(google.protobuf.message.Message):
     COLUMN_FIELD_NUMBER: builtins.int
     OBSERVED_FIELD_NUMBER: builtins.int
     EXPECTED_FIELD_NUMBER: builtins.int
+    LOW_FIELD_NUMBER: builtins.int
+    HIGH_FIELD_NUMBER: builtins.int
     column: builtins.str
+    low: builtins.float
+    """The usual range of a number, given the rest of its row."""
+    high: builtins.float
     @property
     def observed(self) -> google.protobuf.struct_pb2.Value:
         """A number, text, or null for a missing value."""
@@ -189,9 +194,15 @@ class Cause(google.protobuf.message.Message):
         column: builtins.str = ...,
         observed: google.protobuf.struct_pb2.Value | None = ...,
         expected: google.protobuf.struct_pb2.Value | None = ...,
+        low: builtins.float | None = ...,
+        high: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["expected", b"expected", "observed", b"observed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["column", b"column", "expected", b"expected", "observed", b"observed"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_high", b"_high", "_low", b"_low", "expected", b"expected", "high", b"high", "low", b"low", "observed", b"observed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_high", b"_high", "_low", b"_low", "column", b"column", "expected", b"expected", "high", b"high", "low", b"low", "observed", b"observed"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_high", b"_high"]) -> typing.Literal["high"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_low", b"_low"]) -> typing.Literal["low"] | None: ...
 
 global___Cause = Cause
 
@@ -366,12 +377,15 @@ class PackedScores(google.protobuf.message.Message):
     ANOMALY_FIELD_NUMBER: builtins.int
     RECONSTRUCTION_ERROR_FIELD_NUMBER: builtins.int
     CAUSES_FIELD_NUMBER: builtins.int
+    RANGES_FIELD_NUMBER: builtins.int
     score: builtins.bytes
     p_value: builtins.bytes
     anomaly: builtins.bytes
     reconstruction_error: builtins.bytes
     causes: builtins.str
     """JSON: for each row, a list of [column, observed, expected]."""
+    ranges: builtins.bytes
+    """Little-endian float64: the low and the high of each cause in turn, or NaN."""
     def __init__(
         self,
         *,
@@ -380,8 +394,9 @@ class PackedScores(google.protobuf.message.Message):
         anomaly: builtins.bytes = ...,
         reconstruction_error: builtins.bytes = ...,
         causes: builtins.str = ...,
+        ranges: builtins.bytes = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["anomaly", b"anomaly", "causes", b"causes", "p_value", b"p_value", "reconstruction_error", b"reconstruction_error", "score", b"score"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["anomaly", b"anomaly", "causes", b"causes", "p_value", b"p_value", "ranges", b"ranges", "reconstruction_error", b"reconstruction_error", "score", b"score"]) -> None: ...
 
 global___PackedScores = PackedScores
 
@@ -600,6 +615,24 @@ global___InterpolateResponse = InterpolateResponse
 class SampleRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class GivenEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        @property
+        def value(self) -> google.protobuf.struct_pb2.Value: ...
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: google.protobuf.struct_pb2.Value | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     MODEL_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
     RAW_FIELD_NUMBER: builtins.int
@@ -609,6 +642,7 @@ class SampleRequest(google.protobuf.message.Message):
     SEED_FIELD_NUMBER: builtins.int
     OFFSET_FIELD_NUMBER: builtins.int
     PRIOR_FIELD_NUMBER: builtins.int
+    GIVEN_FIELD_NUMBER: builtins.int
     model: builtins.str
     version: builtins.str
     raw: builtins.bool
@@ -625,6 +659,10 @@ class SampleRequest(google.protobuf.message.Message):
 
     @property
     def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def given(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, google.protobuf.struct_pb2.Value]:
+        """Values that every sample of a table has, by column."""
+
     def __init__(
         self,
         *,
@@ -637,9 +675,10 @@ class SampleRequest(google.protobuf.message.Message):
         seed: builtins.int | None = ...,
         offset: builtins.int = ...,
         prior: builtins.str = ...,
+        given: collections.abc.Mapping[builtins.str, google.protobuf.struct_pb2.Value] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_seed", b"_seed", "like", b"like", "seed", b"seed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "count", b"count", "labels", b"labels", "like", b"like", "model", b"model", "offset", b"offset", "prior", b"prior", "raw", b"raw", "seed", b"seed", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "count", b"count", "given", b"given", "labels", b"labels", "like", b"like", "model", b"model", "offset", b"offset", "prior", b"prior", "raw", b"raw", "seed", b"seed", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
 
 global___SampleRequest = SampleRequest
@@ -670,6 +709,61 @@ class SampleResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["latent", b"latent", "model_version", b"model_version", "rows", b"rows", "seed", b"seed"]) -> None: ...
 
 global___SampleResponse = SampleResponse
+
+@typing.final
+class FillRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    RAW_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    SEED_FIELD_NUMBER: builtins.int
+    OFFSET_FIELD_NUMBER: builtins.int
+    model: builtins.str
+    version: builtins.str
+    raw: builtins.bool
+    seed: builtins.int
+    """If set, each gap gets a draw in place of the best guess."""
+    offset: builtins.int
+    """The number that the first row draws as."""
+    @property
+    def rows(self) -> global___Rows: ...
+    def __init__(
+        self,
+        *,
+        model: builtins.str = ...,
+        version: builtins.str = ...,
+        raw: builtins.bool = ...,
+        rows: global___Rows | None = ...,
+        seed: builtins.int | None = ...,
+        offset: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_seed", b"_seed", "rows", b"rows", "seed", b"seed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_seed", b"_seed", "model", b"model", "offset", b"offset", "raw", b"raw", "rows", b"rows", "seed", b"seed", "version", b"version"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_seed", b"_seed"]) -> typing.Literal["seed"] | None: ...
+
+global___FillRequest = FillRequest
+
+@typing.final
+class FillResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_VERSION_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    model_version: builtins.str
+    @property
+    def rows(self) -> global___Rows: ...
+    def __init__(
+        self,
+        *,
+        model_version: builtins.str = ...,
+        rows: global___Rows | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["rows", b"rows"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["model_version", b"model_version", "rows", b"rows"]) -> None: ...
+
+global___FillResponse = FillResponse
 
 @typing.final
 class ModelInfo(google.protobuf.message.Message):
@@ -851,6 +945,7 @@ class Item(google.protobuf.message.Message):
     SAMPLE_FIELD_NUMBER: builtins.int
     GET_MODEL_FIELD_NUMBER: builtins.int
     LIST_MODELS_FIELD_NUMBER: builtins.int
+    FILL_FIELD_NUMBER: builtins.int
     id: builtins.int
     """Chosen by the client, and unique among its unanswered items."""
     timeout: builtins.float
@@ -875,6 +970,8 @@ class Item(google.protobuf.message.Message):
     def get_model(self) -> global___GetModelRequest: ...
     @property
     def list_models(self) -> global___ListModelsRequest: ...
+    @property
+    def fill(self) -> global___FillRequest: ...
     def __init__(
         self,
         *,
@@ -889,10 +986,11 @@ class Item(google.protobuf.message.Message):
         sample: global___SampleRequest | None = ...,
         get_model: global___GetModelRequest | None = ...,
         list_models: global___ListModelsRequest | None = ...,
+        fill: global___FillRequest | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["decode", b"decode", "encode", b"encode", "get_model", b"get_model", "interpolate", b"interpolate", "list_models", b"list_models", "reconstruct", b"reconstruct", "request", b"request", "sample", b"sample", "score", b"score"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["calls", b"calls", "decode", b"decode", "encode", b"encode", "get_model", b"get_model", "id", b"id", "interpolate", b"interpolate", "list_models", b"list_models", "reconstruct", b"reconstruct", "request", b"request", "sample", b"sample", "score", b"score", "timeout", b"timeout"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["score", "encode", "decode", "reconstruct", "interpolate", "sample", "get_model", "list_models"] | None: ...
+    def HasField(self, field_name: typing.Literal["decode", b"decode", "encode", b"encode", "fill", b"fill", "get_model", b"get_model", "interpolate", b"interpolate", "list_models", b"list_models", "reconstruct", b"reconstruct", "request", b"request", "sample", b"sample", "score", b"score"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "decode", b"decode", "encode", b"encode", "fill", b"fill", "get_model", b"get_model", "id", b"id", "interpolate", b"interpolate", "list_models", b"list_models", "reconstruct", b"reconstruct", "request", b"request", "sample", b"sample", "score", b"score", "timeout", b"timeout"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["score", "encode", "decode", "reconstruct", "interpolate", "sample", "get_model", "list_models", "fill"] | None: ...
 
 global___Item = Item
 
@@ -926,6 +1024,7 @@ class Answer(google.protobuf.message.Message):
     SAMPLE_FIELD_NUMBER: builtins.int
     GET_MODEL_FIELD_NUMBER: builtins.int
     LIST_MODELS_FIELD_NUMBER: builtins.int
+    FILL_FIELD_NUMBER: builtins.int
     id: builtins.int
     @property
     def failure(self) -> global___Failure: ...
@@ -945,6 +1044,8 @@ class Answer(google.protobuf.message.Message):
     def get_model(self) -> global___GetModelResponse: ...
     @property
     def list_models(self) -> global___ListModelsResponse: ...
+    @property
+    def fill(self) -> global___FillResponse: ...
     def __init__(
         self,
         *,
@@ -958,10 +1059,11 @@ class Answer(google.protobuf.message.Message):
         sample: global___SampleResponse | None = ...,
         get_model: global___GetModelResponse | None = ...,
         list_models: global___ListModelsResponse | None = ...,
+        fill: global___FillResponse | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["decode", b"decode", "encode", b"encode", "failure", b"failure", "get_model", b"get_model", "interpolate", b"interpolate", "list_models", b"list_models", "reconstruct", b"reconstruct", "response", b"response", "sample", b"sample", "score", b"score"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["decode", b"decode", "encode", b"encode", "failure", b"failure", "get_model", b"get_model", "id", b"id", "interpolate", b"interpolate", "list_models", b"list_models", "reconstruct", b"reconstruct", "response", b"response", "sample", b"sample", "score", b"score"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["response", b"response"]) -> typing.Literal["failure", "score", "encode", "decode", "reconstruct", "interpolate", "sample", "get_model", "list_models"] | None: ...
+    def HasField(self, field_name: typing.Literal["decode", b"decode", "encode", b"encode", "failure", b"failure", "fill", b"fill", "get_model", b"get_model", "interpolate", b"interpolate", "list_models", b"list_models", "reconstruct", b"reconstruct", "response", b"response", "sample", b"sample", "score", b"score"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["decode", b"decode", "encode", b"encode", "failure", b"failure", "fill", b"fill", "get_model", b"get_model", "id", b"id", "interpolate", b"interpolate", "list_models", b"list_models", "reconstruct", b"reconstruct", "response", b"response", "sample", b"sample", "score", b"score"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["response", b"response"]) -> typing.Literal["failure", "score", "encode", "decode", "reconstruct", "interpolate", "sample", "get_model", "list_models", "fill"] | None: ...
 
 global___Answer = Answer
 

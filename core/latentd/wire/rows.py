@@ -136,6 +136,15 @@ def read_rows(message: pb.Rows) -> Rows:
     return Table.checked(columns)
 
 
+def write_value(message: Value, value: float | str | None) -> None:
+    if value is None:
+        message.null_value = 0  # type: ignore[assignment]
+    elif isinstance(value, str):
+        message.string_value = value
+    else:
+        message.number_value = value
+
+
 def read_value(message: Value) -> Any:
     kind = message.WhichOneof("kind")
     if kind in ("struct_value", "list_value"):

@@ -10,11 +10,9 @@ import numpy as np
 
 from latentd.calls import Options
 from latentd.results import Cause, Course, Incident, Scores
-from latentd.wire.rows import read_tensor, read_value, write_tensor
+from latentd.wire.rows import read_tensor, read_value, write_tensor, write_value
 
 if TYPE_CHECKING:
-    from google.protobuf.struct_pb2 import Value
-
     from latentd.wire import latent_service_pb2 as pb
 
 
@@ -30,6 +28,7 @@ def write_scores(response: pb.ScoreResponse, scores: Scores, raw: bool) -> None:
             _write_causes(response.causes.add(), causes)
     elif scores.causes is not None:
         packed.causes = json.dumps(scores.causes, check_circular=False, separators=(",", ":"))
+        packed.ranges = np.array([(cause.low, cause.high) for row in scores.causes for cause in row], float).tobytes()
     if scores.heatmap is not None:
         write_tensor(response.heatmap, scores.heatmap, raw)
     if scores.error is not None:
@@ -46,24 +45,15 @@ def _write_incident(message: pb.Incident, incident: Incident) -> None:
     message.group, message.open = incident.group or "", incident.open
     message.rows, message.p_value = incident.rows, incident.p_value
     for field, moment in ((message.start, incident.start), (message.end, incident.end)):
-        _write_value(field, moment.isoformat() if isinstance(moment, datetime) else moment)
+        write_value(field, moment.isoformat() if isinstance(moment, datetime) else moment)
     _write_causes(message, incident.causes)
 
 
 def _write_causes(row: pb.Causes | pb.Incident, causes: list[Cause]) -> None:
     for cause in causes:
-        message = row.causes.add(column=cause.column)
-        _write_value(message.observed, cause.observed)
-        _write_value(message.expected, cause.expected)
-
-
-def _write_value(message: Value, value: float | str | None) -> None:
-    if value is None:
-        message.null_value = 0  # type: ignore[assignment]
-    elif isinstance(value, str):
-        message.string_value = value
-    else:
-        message.number_value = value
+        message = row.causes.add(column=cause.column, low=cause.low, high=cause.high)
+        write_value(message.observed, cause.observed)
+        write_value(message.expected, cause.expected)
 
 
 def read_scores(response: pb.ScoreResponse, options: Options) -> Scores:
@@ -76,7 +66,9 @@ def read_scores(response: pb.ScoreResponse, options: Options) -> Scores:
         response.model_version,
     )
     if options.explain:
-        scores.causes = [list(map(Cause._make, row)) for row in json.loads(packed.causes)]
+        ends = np.frombuffer(packed.ranges, np.float64).reshape(-1, 2)  # none from a server of an earlier release
+        ranges = iter(np.where(np.isnan(ends), None, ends).tolist())  # type: ignore[call-overload]
+        scores.causes = [[Cause(*cause, *next(ranges, ())) for cause in row] for row in json.loads(packed.causes)]
     if options.heatmap:
         scores.heatmap = read_tensor(response.heatmap).copy()
     if options.mark_bad_rows:

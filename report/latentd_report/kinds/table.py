@@ -77,7 +77,11 @@ class TableView(View):
 
 
 def in_words(causes: list[Cause]) -> list[list[str]]:
-    return [[cause.column, shown(cause.observed), shown(cause.expected)] for cause in causes]
+    return [[cause.column, shown(cause.observed), shown(cause.expected), *_usual_range(cause)] for cause in causes]
+
+
+def _usual_range(cause: Cause) -> list[str]:
+    return [] if cause.low == cause.high else [f"{shown(cause.low)} to {shown(cause.high)}"]
 
 
 def _typed(block: Block, name: str, rows: Array) -> Any:

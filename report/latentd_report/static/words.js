@@ -30,8 +30,13 @@ function placeOf(item) {
 }
 
 function causeLines(causes) {
-  return (causes ?? []).map(([column, observed, expected], rank) =>
-    element("div", rank ? { class: "note" } : {}, element(rank ? "span" : "b", {}, column), `: ${observed}, expected ${expected}`),
+  return (causes ?? []).map(([column, observed, expected, usual], rank) =>
+    element(
+      "div",
+      rank ? { class: "note" } : {},
+      element(rank ? "span" : "b", {}, column),
+      `: ${observed}, expected ${expected}${usual ? ` (usually ${usual})` : ""}`,
+    ),
   );
 }
 

@@ -8,8 +8,10 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from latentd.calls import Call, Options
-from latentd.results import Scores, UserRows
+from latentd.calls import Call, Operation, Options
+from latentd.errors import Unsupported
+from latentd.operations import FILL
+from latentd.results import Result, Scores, UserRows
 from latentd.rows import Array, Rows
 from latentd_runtime.calibration import PValues
 from latentd_runtime.folder import ModelFiles
@@ -83,7 +85,26 @@ class Kind(ABC):
         """Sets anew what a calibration on rows alone does not, from parts of normal data."""
         return manifest
 
-    def write_samples(self, tensor: Array) -> UserRows:
+    def why_not(self, operation: Operation) -> str:
+        """For an operation that the model does not list."""
+        if operation is FILL:
+            return "it is a model of images, and only tables and arrays have gaps"
+        return "it models a backbone's features, not pixels, so it can't draw pictures. Train with --arch conv for that"
+
+    def fill(self, call: Call[Any]) -> Work:
+        raise Unsupported(self.why_not(call.operation))
+
+    def draw(self, call: Call[Any], labels: Array, done: Callable[[Array, Array], Work]) -> Work | None:
+        """Samples that don't come from the decoder, if the kind has any. `done` takes them and their labels."""
+        if call.options.given:
+            raise Unsupported("given is for tables and arrays; a model of images takes a label")
+        return None
+
+    def finish_samples(self, call: Call[Any], decoded: Array, done: Callable[[Array], Result]) -> Result | Work:
+        """`done` takes the decoder's samples once they are as they should be."""
+        return done(decoded)
+
+    def write_samples(self, call: Call[Any], tensor: Array) -> UserRows:
         return self.codec.write(tensor)
 
     def gaps(self, tensor: Array) -> Gaps | None:
@@ -108,16 +129,16 @@ class Kind(ABC):
         """For a call that asks for causes or heat maps. Raises `Unsupported` for what this kind lacks."""
 
     @abstractmethod
-    def _add_details(self, scores: Scores, call: Call[Any], tensor: Array, details: Sequence[Array]) -> None: ...
+    def _add_details(self, scores: Scores, call: Call[Any], tensor: Array, details: Sequence[Array]) -> Work | None:
+        """Or gives the work that will."""
 
-    def _scores(self, call: Call[Any], read: Tensorised, outputs: Sequence[Array]) -> Scores:
+    def _scores(self, call: Call[Any], read: Tensorised, outputs: Sequence[Array]) -> Scores | Work:
         options, p_value = call.options, outputs[0]
         rate = options.false_alarm_rate or self._manifest.calibration.false_alarm_rate
         scores = Scores(outputs[1], p_value, p_value <= rate, outputs[2], self._version)
-        if len(outputs) > 3:
-            self._add_details(scores, call, read.tensor, outputs[3:])
+        more = self._add_details(scores, call, read.tensor, outputs[3:]) if len(outputs) > 3 else None
         if options.mark_bad_rows:
             scores.error = [None] * len(scores)
             for row, error in read.errors.items():
                 scores.mark(row, error)
-        return scores
+        return more or scores

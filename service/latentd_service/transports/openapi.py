@@ -10,7 +10,7 @@ import msgspec
 
 import latentd
 from latentd.calls import Operation
-from latentd.operations import ENCODE, OPERATIONS, SCORE
+from latentd.operations import ENCODE, OPERATIONS, SAMPLE, SCORE
 from latentd.results import ModelInfo
 
 Schema: TypeAlias = dict[str, Any]
@@ -86,10 +86,11 @@ def _answer(model: ModelInfo, operation: Operation) -> Schema:
     if operation is ENCODE:
         return {"results": _list(_object({"mean": code, "log_variance": code}, ["mean", "log_variance"]))}
     if operation is not SCORE:
-        seeded = {"latent": _list(code), "seed": {"type": "integer"}} if "seed" in operation.parameters else {}
+        seeded = {"latent": _list(code), "seed": {"type": "integer"}} if operation is SAMPLE else {}
         return {"results": _list(_row(model, drawn=True)), **seeded}
-    causes = _list(_object({"column": _TEXT, "observed": _VALUE, "expected": _VALUE}, ["column"]))
     number = {"type": ["number", "null"]}  # null beside an error
+    cause = {"column": _TEXT, "observed": _VALUE, "expected": _VALUE, "low": number, "high": number}
+    causes = _list(_object(cause, ["column"]))
     always = {"score": number, "p_value": number, "anomaly": {"type": "boolean"}, "reconstruction_error": number}
     asked = {"causes": causes, "heatmap": _list(_list(number)), "error": {"type": ["string", "null"]}}
     incident = {

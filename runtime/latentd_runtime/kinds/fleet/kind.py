@@ -33,6 +33,7 @@ from latentd_runtime.kinds.table.columns import typed_text
 from latentd_runtime.kinds.table.kind import TableKind
 from latentd_runtime.kinds.table.schema import UNSEEN
 from latentd_runtime.manifest import Manifest
+from latentd_runtime.stages import Work
 
 log = logging.getLogger("latentd")
 
@@ -101,10 +102,6 @@ class FleetKind(TableKind):
             schema.group.holds = "text"
         return sorted(counts.keys() - enough)
 
-    def _add_details(self, scores: Scores, call: Call[Any], tensor: Array, details: Sequence[Array]) -> None:
-        blame = np.column_stack([details[0], np.where(self._baselines.is_unknown(tensor), np.inf, -np.inf)])
-        expected = self.from_graphs(details[1], tensor)
-        expected[:, -1] = np.nan
-        scores.causes = self.codec.causes(
-            call.rows, tensor, blame, expected, min(call.options.explain, blame.shape[1] - 1)
-        )
+    def _add_details(self, scores: Scores, call: Call[Any], tensor: Array, details: Sequence[Array]) -> Work | None:
+        blame = np.column_stack([details[0], self._baselines.is_unknown(tensor)])
+        return super()._add_details(scores, call, tensor, [blame])

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Collection
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from latentd.errors import InvalidInput
 from latentd.results import Cause, UserRows
-from latentd.rows import Array, Column, Rows, Table
+from latentd.rows import Array, Cells, Column, Rows, Table
 from latentd.values import key_of, listing, number_of, require_name
 from latentd_runtime.inputs import Tensorised, batch_shape, describe, rows_where
 from latentd_runtime.kinds.table.columns import CategoryCodec, ColumnCodec, NumberCodec, cell_at, typed_text
@@ -35,7 +38,7 @@ class TableCodec:
         self._refuses_nan = schema.shape is not None and not any(column.has_missing for column in schema.columns)
         self._names_among = functools.lru_cache(maxsize=16)(self._match_names)
 
-    def read(self, rows: Rows, mark_bad_rows: bool = False) -> Tensorised:
+    def read(self, rows: Rows, mark_bad_rows: bool = False, takes_nan: bool = False) -> Tensorised:
         if not len(rows):
             return Tensorised(np.empty((0, len(self._codecs))), {})
         if self._takes_array_as_is and isinstance(rows, np.ndarray):
@@ -45,7 +48,7 @@ class TableCodec:
             for index, (codec, column) in enumerate(zip(self._codecs, self.columns(rows), strict=True)):
                 by_column[index] = codec.read(column)
             tensor = np.ascontiguousarray(by_column.T)
-        strict = self._refuses_nan and isinstance(rows, np.ndarray)
+        strict = self._refuses_nan and not takes_nan and isinstance(rows, np.ndarray)
         bad = ~np.isfinite(tensor) if strict else np.isinf(tensor)
         if not bad.any():
             return Tensorised(tensor, {})
@@ -58,9 +61,33 @@ class TableCodec:
             errors[row] = InvalidInput(problem, row, codec.name)
         return Tensorised(np.where(bad, np.nan, tensor), errors)
 
-    def write(self, tensor: Array, rounded: bool = False) -> UserRows:
-        """`rounded` keeps each number to the precision that the data has."""
-        columns = {codec.name: codec.write(tensor[:, index], rounded) for index, codec in enumerate(self._codecs)}
+    def read_cell(self, index: int, cell: Any) -> float:
+        codec = self._codecs[index]
+        if math.isinf(value := float(codec.read(Cells([cell]))[0])):
+            raise InvalidInput(codec.problem(cell), column=codec.name)
+        return value
+
+    def write(self, tensor: Array, rounded: bool = False, but: Collection[int] = ()) -> UserRows:
+        """`rounded` keeps each number to the precision that the data has, but for those of some columns."""
+        codecs = enumerate(self._codecs)
+        return self._as_rows(
+            {codec.name: codec.write(tensor[:, at], rounded and at not in but) for at, codec in codecs}
+        )
+
+    def rounded(self, tensor: Array) -> Array:
+        return np.stack([codec.rounded(values) for codec, values in zip(self._codecs, tensor.T, strict=True)], 1)
+
+    def write_filled(self, rows: Rows, read: Array, filled: Array) -> UserRows:
+        """`read` is what the rows were read as, and `filled` the same without gaps."""
+        columns, typed = {}, self.columns(rows) if len(rows) else [Cells([])] * len(self._codecs)
+        for index, codec in enumerate(self._codecs):
+            if isinstance(codec, CategoryCodec):
+                columns[codec.name] = codec.with_given(typed[index], read[:, index], filled[:, index])
+            else:
+                columns[codec.name] = codec.write(filled[:, index], False)
+        return self._as_rows(columns)
+
+    def _as_rows(self, columns: dict[str, Array]) -> UserRows:
         shape = self.schema.shape
         if shape is None:
             return columns
@@ -71,17 +98,27 @@ class TableCodec:
         if not len(tensor):
             return []
         worst = np.argsort(-blame, axis=1, kind="stable")[:, :count]
-        observed, estimates = np.empty(worst.shape, object), np.empty(worst.shape, object)
-        for index in set(worst.ravel().tolist()):
-            codec, places = self._codecs[index], np.nonzero(worst == index)
-            values = tensor[places[0], index]
-            observed[places], estimates[places] = codec.shown(values), codec.shown(expected[places[0], index], True)
-            if isinstance(codec, CategoryCodec) and (unseen := np.flatnonzero(values == UNSEEN)).size:
+        places, columns = np.arange(len(worst)).repeat(worst.shape[1]), worst.ravel()
+        return self.causes_at(rows, tensor, places, columns, expected[places, columns])
+
+    def causes_at(
+        self, rows: Rows, tensor: Array, places: Array, columns: Array, *estimates: Array
+    ) -> list[list[Cause]]:
+        """For cells in row order. The estimates are their expected values and, if known, their lows and highs."""
+        parts = np.empty((1 + len(estimates), len(places)), object)
+        for index in set(columns.tolist()):
+            codec, own = self._codecs[index], np.flatnonzero(columns == index)
+            values = tensor[places[own], index]
+            parts[0, own] = codec.shown(values)
+            for part, estimate in zip(parts[1:], estimates, strict=True):
+                part[own] = codec.shown(estimate[own], is_estimate=len(estimates) == 1)
+            if isinstance(codec, CategoryCodec) and (unseen := own[values == UNSEEN]).size:
                 column = self.columns(rows)[index]
-                observed[places[0][unseen], places[1][unseen]] = [typed_text(column, row) for row in places[0][unseen]]
-        parts = (part.ravel().tolist() for part in (self._names[worst], observed, estimates))
-        causes, width = list(map(Cause._make, zip(*parts, strict=True))), worst.shape[1]
-        return [causes[start : start + width] for start in range(0, len(causes), width)]
+                parts[0, unseen] = [typed_text(column, row) for row in places[unseen]]
+        causes = list(map(Cause, self._names[columns].tolist(), *parts.tolist()))
+        return [
+            causes[start:stop] for start, stop in pairwise(np.searchsorted(places, np.arange(len(tensor) + 1)).tolist())
+        ]
 
     def columns(self, rows: Rows) -> list[Column]:
         """The input's column for each of the schema's."""

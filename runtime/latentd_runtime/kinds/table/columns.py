@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from latentd.errors import InvalidInput
 from latentd.numerals import IN_DOUBT, MARKS, numeral
-from latentd.rows import ABSENT, FEW_CELLS, Array, Column
+from latentd.rows import ABSENT, FEW_CELLS, Array, Cells, Column
 from latentd.values import EXACT_INTEGERS, NOT_A_NUMBER, SPREADSHEET_ERROR, TRUTH, fold, key_of, number_of, text_of
 from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn, ColumnSchema, NumberColumn
 
@@ -51,6 +52,10 @@ class ColumnCodec:
 
     def _read_numbers(self, numbers: Array) -> Array:
         raise NotImplementedError
+
+    def rounded(self, values: Array) -> Array:
+        """To the precision that the data has."""
+        return values
 
     def write(self, values: Array, rounded: bool) -> Array:
         raise NotImplementedError
@@ -94,6 +99,9 @@ class NumberCodec(ColumnCodec):
         for marker in self._marker_numbers:
             numbers = np.where(numbers == marker, np.nan, numbers)
         return numbers
+
+    def rounded(self, values: Array) -> Array:
+        return values if self._column.decimals is None else self._rounded(values, self._column.decimals)
 
     def write(self, values: Array, rounded: bool) -> Array:
         column = self._column
@@ -160,6 +168,20 @@ class CategoryCodec(ColumnCodec):
 
     def write(self, values: Array, rounded: bool) -> Array:
         return self._written.take(np.fmax(values, -1).astype(np.intp))
+
+    def with_given(self, typed: Column, read: Array, filled: Array) -> Array:
+        """Writes `filled`, but the cells that were no gaps as they were typed. The type never depends on the rows."""
+        written = self.write(filled, False)
+        if written.dtype == object:
+            cells = (Cells(typed.tolist()) if isinstance(typed, np.ndarray) else typed).coded()
+            texts = np.array([*map(text_of, cells.values), None], object)
+            return np.where(np.isnan(read), written, texts[:-1] if cells.codes is None else texts[cells.codes])
+        written = written if written.dtype == bool else np.where(np.isnan(filled), np.nan, written)
+        for row in np.flatnonzero(read == UNSEEN).tolist():
+            if written.dtype == bool or (number := number_of(key_of(cell_at(typed, row)) or "")) is None:
+                raise InvalidInput(f"it holds {self._column.holds}, but this cell is something else", row, self.name)
+            written[row] = number
+        return written
 
     def shown(self, values: Array, is_estimate: bool = False) -> Array:
         return self._texts.take(np.fmax(values, -1).astype(np.intp))

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from latentd import operations
-from latentd.calls import Call, Options
+from latentd.calls import Call, Operation, Options
 from latentd.errors import Unsupported
-from latentd.results import Scores, UserRows
+from latentd.results import Result, Scores, UserRows
 from latentd.rows import Array, Cells, Column, Table
 from latentd_runtime.folder import ModelFiles
 from latentd_runtime.graph_names import EXPLAINED_SCORES, EXPLAINER
 from latentd_runtime.graphs import Graphs
 from latentd_runtime.kinds.base import Gaps, InputFacts, Kind
 from latentd_runtime.kinds.table.codec import TableCodec
+from latentd_runtime.kinds.table.guessing.answers import Answers, Opened
 from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn, ColumnSchema, NumberColumn, TableSchema
-from latentd_runtime.stages import Stage
+from latentd_runtime.sampling import NO_LABEL
+from latentd_runtime.stages import Stage, Work
+
+_RETRAIN = "it was trained by an earlier release. Retrain it, as latentd train DATA --from MODEL --out NEW does"
 
 
 class TableKind(Kind):
@@ -33,8 +38,9 @@ class TableKind(Kind):
         schema = files.manifest.schema
         assert isinstance(schema, TableSchema)
         self._columns = schema.columns
-        self._explaining = Stage("explain", graphs, EXPLAINER, EXPLAINED_SCORES, self.p_values)
-        self.codec = TableCodec(schema)
+        explained = EXPLAINED_SCORES if files.manifest.guessing else [*EXPLAINED_SCORES, "expected"]
+        self._explaining = Stage("explain", graphs, EXPLAINER, explained, self.p_values)
+        self.codec, self._parts = TableCodec(schema), (files, graphs)
         self.row_values = len(schema.columns)
         self.facts = InputFacts(
             input="table" if schema.shape is None else "array",
@@ -46,7 +52,42 @@ class TableKind(Kind):
             group_column="",
         )
 
-    def write_samples(self, tensor: Array) -> UserRows:
+    @cached_property
+    def _opened(self) -> Opened:
+        return Opened(*self._parts, self.codec)
+
+    @property
+    def _answers(self) -> Answers | None:
+        """None for a model of format 1. It is not kept, as a cycle would hold a dropped model's memory on a GPU."""
+        return Answers(self._opened, self.for_graphs, self.from_graphs) if self._manifest.guessing else None
+
+    def why_not(self, operation: Operation) -> str:
+        return _RETRAIN
+
+    def fill(self, call: Call[Any]) -> Work:
+        return self._answers.fill(call) if self._answers else super().fill(call)
+
+    def draw(self, call: Call[Any], labels: Array, done: Callable[[Array, Array], Work]) -> Work | None:
+        """Column by column, unless the call is about codes, or the table is too wide for that to be quick."""
+        if self._answers is None:
+            if call.options.given:
+                raise Unsupported(f"this model can't sample with given values: {_RETRAIN}")
+            return None
+        if len(call.rows) or call.options.prior == "normal" or not (self._answers.has_drawer or call.options.given):
+            return None
+        return self._answers.sample(call, labels, None, done)
+
+    def finish_samples(self, call: Call[Any], decoded: Array, done: Callable[[Array], Result]) -> Result | Work:
+        matched = self._matched(decoded)
+        if not (self._answers and (call.options.given or self._answers.has_rules)):
+            return done(matched)
+        labels, proposed = np.full(call.count, NO_LABEL), self.codec.rounded(matched)
+        return self._answers.sample(call, labels, proposed, lambda tensor, _: done(tensor))
+
+    def write_samples(self, call: Call[Any], tensor: Array) -> UserRows:
+        return self.codec.write(tensor, rounded=True, but=self._answers.too_precise(call) if self._answers else ())
+
+    def _matched(self, tensor: Array) -> Array:
         """Gives each number column the data's own distribution and precision, keeping the order of its values."""
         matched = tensor.copy()
         for index, column in enumerate(self._columns):
@@ -56,7 +97,7 @@ class TableKind(Kind):
                 for special in column.specials:
                     kept |= tensor[:, index] == special
                 matched[:, index] = np.where(kept, tensor[:, index], values)
-        return self.codec.write(matched, rounded=True)
+        return matched
 
     def impossible(self, tensor: Array) -> Array:
         found = super().impossible(tensor)
@@ -85,15 +126,18 @@ class TableKind(Kind):
 
     def example_calls(self, count: int) -> list[Call[Any]]:
         rows = Table({column.name: Cells([None] * count) for column in self._columns}, count)
-        return [operations.score(rows), operations.score(rows, explain=1)]
+        return [operations.score(rows), operations.score(rows, explain=1), operations.fill(rows)]
 
     def _detailed_stage(self, options: Options) -> Stage:
         if options.heatmap:
             raise Unsupported("heat maps are for images; a model of a table gives causes with explain")
         return self._explaining
 
-    def _add_details(self, scores: Scores, call: Call[Any], tensor: Array, details: Sequence[Array]) -> None:
-        scores.causes = self.codec.causes(call.rows, tensor, details[0], details[1], call.options.explain)
+    def _add_details(self, scores: Scores, call: Call[Any], tensor: Array, details: Sequence[Array]) -> Work | None:
+        if self._answers is None:
+            scores.causes = self.codec.causes(call.rows, tensor, details[0], details[1], call.options.explain)
+            return None
+        return self._answers.explain(scores, call, tensor, details[0])
 
 
 def _cells(column: ColumnSchema, values: Array) -> Column:

@@ -121,6 +121,7 @@ class FleetKind(TableKind):
         return scores[self.judged], None
 
     def completed(self, files: ModelFiles, trained: Trained) -> ModelFiles:
+        files = self.with_guesser(files, trained, is_scaled=True)
         return replace(files, manifest=msgspec.structs.replace(files.manifest, schema=self._outer, fleet=self._fleet))
 
     def history(self) -> dict[str, bytes]:

@@ -46,6 +46,8 @@ class _Found(NamedTuple):
 
 
 class SeriesKind(TableKind):
+    guessing_effort = 0.25  # its own causes come from its past, and its rows are seldom filled or drawn
+
     def __init__(self, table: TableKind, found: _Found, group: str, groups: Groups) -> None:
         vars(self).update(vars(table))
         self._timeline, self._keys = found.timeline, groups.keys

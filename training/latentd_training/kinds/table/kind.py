@@ -24,6 +24,7 @@ from latentd_training.data.feedback import COUNTS, STORED_VERDICTS, Feedback
 from latentd_training.data.given import Given
 from latentd_training.data.splits import Split, folds_of, split
 from latentd_training.kinds.base import Kind, Trained
+from latentd_training.kinds.table.guessing.fitting import fit_guessing
 from latentd_training.kinds.table.limits import rows_within_range, set_limits
 from latentd_training.kinds.table.marginals import fit_marginals
 from latentd_training.kinds.table.observation import TableObservation
@@ -38,6 +39,7 @@ from latentd_training.scores import Score, in_batches, run
 
 log = logging.getLogger("latentd")
 
+_GUESSING_EFFORT_FOR_ARRAYS = 0.3  # unnamed numbers are mostly features for detection, and seldom filled or drawn
 _MARGINAL_VALUES = 2**17
 _MANY_COLUMNS = 1000
 _ENOUGH_HELD_OUT = 2000
@@ -49,6 +51,7 @@ class TableKind(Kind):
     prior_rows = 3000
     prior_components = 24
     prior_includes_spread = True  # the decoder needs it to give the data's. Images come out sharper without.
+    guessing_effort = 1.0
     arch = "mlp"
     schema: TableSchema
     verdicts: Verdicts | None = None
@@ -205,4 +208,17 @@ class TableKind(Kind):
         count = int(np.clip(_MARGINAL_VALUES // self.tensor.shape[1], 500, 8000))
         work = Model(files, device="cpu").prepare(operations.sample(count, seed=0))
         marginals = fit_marginals(self.schema, work.stage.run(work.inputs)[0], trained.fitted.numpy())
-        return replace(files, manifest=msgspec.structs.replace(files.manifest, marginals=marginals))
+        return self.with_guesser(
+            replace(files, manifest=msgspec.structs.replace(files.manifest, marginals=marginals)), trained
+        )
+
+    def with_guesser(self, files: ModelFiles, trained: Trained, is_scaled: bool = False) -> ModelFiles:
+        effort = self.guessing_effort if self.schema.shape is None else _GUESSING_EFFORT_FOR_ARRAYS
+        graphs, learned = fit_guessing(
+            self.schema.columns, self.tensor, self.examples, trained.split, self.settings, effort
+        )
+        learned.columns = self.schema.columns if is_scaled else None
+        manifest = msgspec.structs.replace(
+            files.manifest, guessing=learned, operations=[*files.manifest.operations, "fill"]
+        )
+        return replace(files, manifest=manifest, graphs={**files.graphs, **graphs})

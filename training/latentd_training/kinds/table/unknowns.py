@@ -53,12 +53,12 @@ class WithUnknowns(Score):
     def graphs(self) -> dict[GraphFile, tuple[Compute, list[str]]]:
         def explainer(rows: Tensor) -> tuple[Tensor, ...]:
             passed = run(self.vae, rows)
-            return self(passed)[0], passed.reconstruction_error, *self.explain(passed)
+            return self(passed)[0], passed.reconstruction_error, self.blame(passed)
 
         return {SCORER: (lambda rows: self._scorer(rows)[:2], SCORES), EXPLAINER: (explainer, EXPLAINED_SCORES)}
 
-    def explain(self, passed: Pass) -> tuple[Tensor, Tensor]:
-        """Each column's blame, and its expected value."""
+    def blame(self, passed: Pass) -> Tensor:
+        """Of each column. It names the suspects, which the guesser then judges."""
         table = cast(TableObservation, self.vae.observation)
         # The network extrapolates badly, so it sees a far-out value as just outside the usual range.
         inside = torch.minimum(torch.maximum(passed.features, self.lowest), self.highest)
@@ -67,7 +67,7 @@ class WithUnknowns(Score):
         reading = table.read(passed.rows)
         blame = table.surprises(passed.features, output, beyond=passed.features - inside)
         blame = blame + reading.unknown * torch.where(self.weights == 1, 1e4, 9.0)
-        return blame + table.impossible(reading) * 1e6 if table.has_limits else blame, table.rows(output)
+        return blame + table.impossible(reading) * 1e6 if table.has_limits else blame
 
 
 def _novelty(column: ColumnSchema, values: Tensor) -> float:

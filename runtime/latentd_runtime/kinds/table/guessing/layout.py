@@ -1,0 +1,172 @@
+"""Where each column lies in the guesser's input and output.
+
+A cell takes one of its column's options: a category, "an ordinary number", a code such as -200, or a gap. The input
+has each column's option, counted from 1 and with 0 for a hidden cell, and then each number's rank. The output has a
+logit for each option, and then for each number a mixture of logistics over its rank: logits, means and log-scales.
+
+The methods take cells as flat arrays of equal length, so that a wide table needs no loop over its columns.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from latentd.rows import Array
+from latentd_runtime.kinds.table.guessing.learned import Ranks
+from latentd_runtime.kinds.table.schema import CategoryColumn, ColumnSchema, NumberColumn
+
+MOST_OPTIONS = 256  # past this many, a column's rarest categories share the last
+_NARROWEST = 0.004  # stretch of ranks that a value takes up
+_APART = 100.0  # columns' ranks lie this far apart on one axis
+
+
+def codes_of(column: NumberColumn) -> list[float]:
+    """Special values that stand for no reading. A far-out 0 is a reading."""
+    return [value for value in column.specials if value]
+
+
+def is_reading(column: NumberColumn, values: Array) -> Array:
+    readings: Array = ~np.isnan(values)
+    for code in codes_of(column):
+        readings &= ~_is_code(values, code)
+    return readings
+
+
+def _is_code(values: Array, codes: Array | float) -> Array:
+    """With some room, since the value may have passed through float32."""
+    return np.asarray(np.abs(values - codes) <= 1e-7 * np.abs(codes))
+
+
+def with_label(columns: Sequence[ColumnSchema], classes: list[str], labelled: bool) -> list[ColumnSchema]:
+    return [*columns, CategoryColumn("the label", classes, has_missing=True)] if labelled else list(columns)
+
+
+def _options(column: ColumnSchema) -> list[float]:
+    if isinstance(column, NumberColumn):
+        options = [math.inf, *codes_of(column)]
+    else:
+        options = list(map(float, range(min(len(column.categories), MOST_OPTIONS))))
+    return options + [math.nan] * column.has_missing
+
+
+def _paired(columns: Array, values: Array) -> Array:
+    """Complex numbers sort by column first, so one search serves all columns."""
+    pairs = np.empty(len(values), complex)
+    pairs.real, pairs.imag = columns, values
+    return pairs
+
+
+class Layout:
+    def __init__(self, columns: Sequence[ColumnSchema], ranks: Sequence[Ranks], components: int) -> None:
+        self.columns, self.components = columns, components
+        options = list(map(_options, columns))
+        self.option_counts = np.array(list(map(len, options)))
+        self.option_starts = np.cumsum(self.option_counts) - self.option_counts
+        self.option_values = np.concatenate(options)
+        self.is_number = np.array([isinstance(column, NumberColumn) for column in columns])
+        self.number_of = np.cumsum(self.is_number) - 1
+        self.width, self.numbers = len(columns), len(ranks)
+        self._gap_options = np.where([column.has_missing for column in columns], self.option_counts - 1, -1)
+        categories = np.array([len(getattr(column, "categories", ())) for column in columns])
+        self.sharing = np.maximum(1, categories - MOST_OPTIONS + 1)  # how many categories the last option stands for
+
+        numbers = [column for column in columns if isinstance(column, NumberColumn)]
+        self._codes = np.full((max((len(codes_of(column)) for column in numbers), default=0), self.width), np.nan)
+        for index, column in zip(np.flatnonzero(self.is_number), numbers, strict=True):
+            self._codes[: len(codes_of(column)), index] = codes_of(column)
+        decimals = (getattr(column, "decimals", None) for column in columns)
+        self.grids = np.array([np.nan if digits is None else 10.0**digits for digits in decimals])
+        self._deviations = np.array([getattr(column, "deviation", 1.0) for column in columns])
+
+        counts = np.zeros(self.width, int)
+        counts[self.is_number] = [len(each.values) for each in ranks]
+        self._first, self._last = np.cumsum(counts) - counts, np.cumsum(counts) - 1
+        self._values, self._starts, self._ends = (
+            np.array([value for each in ranks for value in getattr(each, name)], float)
+            for name in ("values", "starts", "ends")
+        )
+        owners = np.repeat(np.arange(self.width), counts)
+        self._keys = _paired(owners, self._values)
+        self._axis = (np.stack([self._starts, self._ends], 1) + _APART * owners[:, None]).ravel()
+        self._on_axis = self._values.repeat(2)
+
+    def options_of(self, columns: Array, values: Array) -> Array:
+        """-1 for a category, or a gap, that training never saw."""
+        options = np.where(self.is_number[columns], 0, np.minimum(values, MOST_OPTIONS - 1))
+        for option, codes in enumerate(self._codes, 1):
+            options[_is_code(values, codes[columns])] = option
+        return np.where(np.isnan(values), self._gap_options[columns], options).astype(np.intp)
+
+    def stretches(self, columns: Array, values: Array) -> tuple[Array, Array]:
+        """Where numbers start and end among the ranks. Past a column's range, ranks go on with the logarithm."""
+        first, last = self._first[columns], self._last[columns]
+        inside = np.clip(values, self._values[first], self._values[last])
+        above = np.searchsorted(self._keys, _paired(columns, inside))
+        below, is_listed = np.maximum(above - 1, first), self._values[above] == inside
+        with np.errstate(all="ignore"):
+            share = (inside / 2 - self._values[below] / 2) / (self._values[above] / 2 - self._values[below] / 2)
+            beyond = np.clip((values - inside) / self._deviations[columns], -1e30, 1e30)
+        between = self._ends[below] + share * (self._starts[above] - self._ends[below])
+        starts, ends = (np.where(is_listed, listed[above], between) for listed in (self._starts, self._ends))
+        if beyond.any():
+            further = np.where(beyond > 0, ends, starts) + np.sign(beyond) * np.log1p(np.abs(beyond))
+            starts, ends = np.where(beyond == 0, starts, further), np.where(beyond == 0, ends, further)
+        padding = np.maximum(_NARROWEST - (ends - starts), 0) / 2
+        return starts - padding, ends + padding
+
+    def rank_range(self, columns: Array) -> tuple[Array, Array]:
+        return self._starts[self._first[columns]], self._ends[self._last[columns]]
+
+    def values_at(self, columns: Array, ranks: Array) -> Array:
+        """In the data's own precision."""
+        ranks = np.clip(ranks, *self.rank_range(columns))
+        return self.rounded(columns, np.interp(ranks + _APART * columns, self._axis, self._on_axis))
+
+    def rounded(self, columns: Array, values: Array) -> Array:
+        grids = self.grids[columns]
+        return np.where(np.isnan(grids), values, np.rint(values * grids) / grids + 0.0)
+
+
+class Sheet:
+    """Rows of which some cells are known, and the graph's input for them."""
+
+    def __init__(self, layout: Layout, count: int) -> None:
+        self.layout = layout
+        self.values = np.full((count, layout.width), np.nan)
+        self.known = np.zeros((count, layout.width), bool)
+        self.cells = np.zeros((count, layout.width + layout.numbers), np.float32)
+
+    @classmethod
+    def of(cls, layout: Layout, tensor: Array, known: Array) -> Sheet:
+        sheet, step = cls(layout, len(tensor)), max(1, 2**16 // layout.width)
+        for start in range(0, len(tensor), step):
+            rows, columns = np.nonzero(known[start : start + step])
+            sheet.put(rows + start, columns, tensor[rows + start, columns])
+        return sheet
+
+    def put(self, rows: Array, columns: Array, values: Array) -> None:
+        layout = self.layout
+        options = layout.options_of(columns, values)
+        self.values[rows, columns], self.known[rows, columns], self.cells[rows, columns] = values, True, options + 1
+        if (is_ordinary := layout.is_number[columns] & (options == 0)).any():
+            rows, columns = rows[is_ordinary], columns[is_ordinary]
+            starts, ends = layout.stretches(columns, values[is_ordinary])
+            # The network extrapolates badly, so it sees a far-out number as the end of the range.
+            ranks = np.clip((starts + ends) / 2, *layout.rank_range(columns))
+            self.cells[rows, layout.width + layout.number_of[columns]] = ranks
+
+    def hide(self, rows: Array, columns: Array) -> None:
+        self.values[rows, columns], self.known[rows, columns] = np.nan, False
+        self.blank(self.cells, rows, columns)
+
+    def blank(self, cells: Array, rows: Array, columns: Array) -> None:
+        is_number = self.layout.is_number[columns]
+        cells[rows, columns] = 0
+        cells[rows[is_number], self.layout.width + self.layout.number_of[columns[is_number]]] = 0
+
+    def readings(self, rows: Array, column: int) -> Array:
+        """A number column's values, with NaN for all that is hidden, missing or a code."""
+        return np.where(self.cells[rows, column] == 1, self.values[rows, column], np.nan)

@@ -1,0 +1,1 @@
+"""Learning what a cell should be, given any of the others."""

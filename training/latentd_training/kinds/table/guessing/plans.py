@@ -1,0 +1,42 @@
+"""How large the two networks are, and how long they train. Both shrink with the table and with --epochs."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from latentd_runtime.kinds.table.guessing.guesser import MOST_STEPS
+
+_MOST_RAMPS = 256  # of all numbers together
+
+
+class Plan(NamedTuple):
+    width: int
+    depth: int
+    ramps: int
+    batch_size: int
+    steps: int
+    learning_rate: float
+    weight_decay: float
+
+
+def components_for(rows: int, columns: int) -> int:
+    return 1 if columns > 500 else 2 if columns > MOST_STEPS else 3 if rows < 5000 else 5
+
+
+def plan_for(rows: int, columns: int, numbers: int, epochs: int | None, effort: float, in_order: bool) -> Plan:
+    batch_size = min(rows, 128 if rows < 1000 or columns > 500 else 256)
+    # Few columns have little to learn of each other, and many make each step costly.
+    steps = min(rows, 14_000) / (9 if in_order else 6) * np.clip(columns / 10, 0.4, 1) * min(1, 30 / columns) * effort
+    steps = min(max(steps, 100 if in_order else 150), (epochs or 100) * math.ceil(rows / batch_size))
+    return Plan(
+        width=64 if rows < 1000 or columns > 500 else 96 if rows < 5000 else 128,
+        depth=2 if in_order else 3,
+        ramps=min(max(1, int((rows / 1000) ** 1.5)), 32 if in_order else 24, _MOST_RAMPS // max(1, numbers)),
+        batch_size=batch_size,
+        steps=int(steps),
+        learning_rate=0.025,
+        weight_decay=float(np.clip(600 / rows, 0.05, 0.5)),
+    )
