@@ -41,14 +41,14 @@ def describe_fields(fields: Mapping[str, Any]) -> str:
 
 
 def describe_input(manifest: Manifest) -> str:
-    heading, entries = manifest.schema.summary()
+    heading, entries, _ = manifest.schema.summary()
     return f"{heading}\n{aligned(entries)}".rstrip()
 
 
 def describe_calibration(manifest: Manifest) -> str:
     calibration = manifest.calibration
     rate = calibration.false_alarm_rate
-    text = (
+    text = manifest.schema.summary().threshold_scope + (
         f"a score from {PValues(calibration).threshold(rate):.4g} up is an anomaly, for {100 * rate:g}% false "
         f"alarms; set on {calibration.rows:,} normal rows"
     )

@@ -19,6 +19,7 @@ class Summary(NamedTuple):
 
     heading: str
     entries: list[tuple[str, str]]
+    threshold_scope: str = ""  # where the calibration's threshold does not hold for every row
 
 
 class Codec(Protocol):

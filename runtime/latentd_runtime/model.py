@@ -55,7 +55,7 @@ class Model(Blocking):
         return self.graphs.device
 
     def _repr_html_(self) -> str:
-        heading, entries = self.manifest.schema.summary()
+        heading, entries, _ = self.manifest.schema.summary()
         facts = [
             ("operations", ", ".join(self.manifest.operations)),
             ("false-alarm rate", f"{100 * self.manifest.calibration.false_alarm_rate:g}%"),

@@ -21,7 +21,9 @@ def read_as_its_kind(given: Given) -> Kind:
                 f"the earlier model was trained on {'a table' if has_images else 'images'}, and this is not that"
             )
     if not has_images:
-        return read_table(given)
+        table = read_table(given)
+        table.warn_of_left_out()
+        return table
     if given.settings.group or given.settings.time not in ("auto", "none"):
         raise InvalidInput("--time and --group are for tables, and these are images")
     if given.settings.range:

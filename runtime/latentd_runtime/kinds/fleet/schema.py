@@ -18,7 +18,7 @@ class FleetSchema(TableSchema, tag="fleet"):
         return column
 
     def summary(self) -> Summary:
-        heading, entries = super().summary()
+        heading, entries, _ = super().summary()
         name = self.group.name
         return Summary(heading, [(key, f"the group; {text}" if key == name else text) for key, text in entries])
 

@@ -46,10 +46,14 @@ class SeriesSchema(TableSchema, tag="series", tag_field="kind", kw_only=True):
         return TableSchema([*self.columns, *self.totals], missing=self.missing)
 
     def summary(self) -> Summary:
-        heading, entries = super().summary()
+        heading, entries, _ = super().summary()
         roles = dict.fromkeys(self.time.columns, "the time") | {self.group: "the group"}
         roles |= {column.name: "a running total" for column in self.totals}
-        return Summary(f"{self.describe()}\n{heading}", [(name, roles.get(name, text)) for name, text in entries])
+        return Summary(
+            f"{self.describe()}\n{heading}",
+            [(name, roles.get(name, text)) for name, text in entries],
+            "in a row without a time, ",
+        )
 
     def describe(self) -> str:
         return (

@@ -63,6 +63,10 @@ class SeriesKind(TableKind):
         self.series = fitting.describe(schema, tensor, found.times, found.timeline, groups.keys)
         log.warning("%s --time none judges each row alone", self.series.schema.describe())
 
+    def warn_of_left_out(self, *used: str) -> None:
+        schema = self.series.schema
+        super().warn_of_left_out(*used, *schema.time.columns, *(column.name for column in schema.totals))
+
     def take_feedback(self, feedback: Feedback, group: str = "") -> None:
         raise InvalidInput("verdicts are on single rows, and this is a series; with --time none it learns from them")
 

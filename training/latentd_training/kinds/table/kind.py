@@ -68,7 +68,17 @@ class TableKind(Kind):
         if isinstance(rows := self.examples.rows, Table) and len(rows.columns) > _MANY_COLUMNS:
             log.info("working out what each of %s columns holds", f"{len(rows.columns):,}")
         self._read_examples()
-        told = [*settings.ignore, settings.label_column or "", settings.weight_column or ""]
+
+    def warn_of_left_out(self, *used: str) -> None:
+        """`used` are columns that serve otherwise."""
+        settings = self.settings
+        told = [
+            *used,
+            *settings.ignore,
+            settings.label_column or "",
+            settings.weight_column or "",
+            settings.group or "",
+        ]
         if guessed := [f"{name} ({why})" for name, why in self.schema.left_out.items() if not match_name(name, told)]:
             log.warning("leaving out %s; --categorical or --numeric keeps a column", listing(guessed))
 
