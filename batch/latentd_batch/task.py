@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
@@ -32,6 +33,7 @@ class Task:
     false_alarm_rate: float | None = None
     on_bad_row: str = "fail"
     seed: int | None = None
+    boxes: bool = False
 
 
 class Counts(NamedTuple):
@@ -116,6 +118,7 @@ class Worker:
             rows,
             explain=task.explain,
             heatmap=bool(task.heatmaps),
+            boxes=task.boxes,
             on_bad_row=task.on_bad_row,
             false_alarm_rate=task.false_alarm_rate,
         )
@@ -130,6 +133,8 @@ class Worker:
         columns = {name: pa.array(getattr(result, name), mask=bad) for name in names}
         causes, ranks = result.causes or (), min(self._task.explain, len(self.info.columns))
         columns |= cause_texts(causes, ranks)
+        if result.boxes is not None:
+            columns["boxes"] = pa.array(map(json.dumps, result.boxes), pa.string())
         if result.error is not None:
             columns["error"] = pa.array(result.error, pa.string())
         return columns | {name: pa.array(ends, pa.float64()) for name, ends in range_columns(causes, ranks).items()}

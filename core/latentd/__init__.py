@@ -18,7 +18,7 @@ from latentd.errors import (
     Unsupported,
     needs_extra,
 )
-from latentd.results import Cause, Codes, Incident, ModelInfo, Samples, Scores
+from latentd.results import Box, Cause, Codes, Incident, ModelInfo, Samples, Scores
 
 if TYPE_CHECKING:
     from latentd.client import AsyncClient, Client
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "AsyncClient",
+    "Box",
     "Cause",
     "Client",
     "Codes",

@@ -20,6 +20,7 @@ class Options(NamedTuple):
 
     explain: int = 0
     heatmap: bool = False
+    boxes: bool = False
     mark_bad_rows: bool = False
     false_alarm_rate: float | None = None
     alone: bool = False  # the rows have nothing to do with each other, even if they have times

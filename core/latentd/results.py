@@ -62,6 +62,15 @@ def range_columns(causes: Sequence[Sequence[Cause]], ranks: int) -> dict[str, li
     }
 
 
+class Box(NamedTuple):
+    """In the pixels of the upright image as it was given. As in a slice, `right` and `bottom` are just outside."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
 class Incident(NamedTuple):
     """A stretch of a series that is worth one alert. Its group and start identify it from call to call."""
 
@@ -106,6 +115,7 @@ class Scores(Tabular):
     causes: list[list[Cause]] | None = None
     heatmap: Array | None = None
     error: list[str | None] | None = None
+    boxes: list[list[Box]] | None = None  # none for an image that is not flagged
     # For a series, and of the call as a whole:
     state: bytes | None = None
     incidents: list[Incident] | None = None  # those that were open during any of these rows
@@ -125,6 +135,7 @@ class Scores(Tabular):
             None if self.causes is None else self.causes[rows],
             None if self.heatmap is None else self.heatmap[rows],
             None if self.error is None else self.error[rows],
+            None if self.boxes is None else self.boxes[rows],
         )
 
     def taken(self, rows: Array) -> Scores:
@@ -141,7 +152,7 @@ class Scores(Tabular):
         causes = self.causes or ()
         ranks = max(map(len, causes), default=0)
         columns |= cause_columns(causes, ranks) | range_columns(causes, ranks)
-        return columns if self.error is None else {**columns, "error": self.error}
+        return columns | {name: value for name in ("boxes", "error") if (value := getattr(self, name)) is not None}
 
     def heading(self) -> str:
         incidents = "" if self.incidents is None else f", {len(self.incidents):,} incidents"
@@ -162,6 +173,8 @@ class Scores(Tabular):
             self.causes[row] = []
         if self.heatmap is not None:
             self.heatmap[row] = np.nan
+        if self.boxes is not None:
+            self.boxes[row] = []
 
 
 @dataclass(slots=True)

@@ -51,6 +51,7 @@ def score(
     keep: Keep = None,
     explain: Annotated[int, Option(metavar="K", min=0, help="Add up to K columns to blame.")] = 0,
     heatmaps: Annotated[str | None, Option(metavar="DIR", help="Write an overlay for each flagged image.")] = None,
+    boxes: Annotated[bool, Option("--boxes", help="Add where each flagged image is unusual, in its pixels.")] = False,
     incidents: Annotated[
         str | None, Option(metavar="FILE", help="For a series: write a row for each incident. - prints them.")
     ] = None,
@@ -72,7 +73,7 @@ def score(
     from latentd_batch.jobs import Outputs
     from latentd_batch.task import Task
 
-    task = Task("score", tuple(keep or ()), explain, heatmaps, false_alarm_rate, on_bad_row)
+    task = Task("score", tuple(keep or ()), explain, heatmaps, false_alarm_rate, on_bad_row, boxes=boxes)
     _run(
         model,
         sources(data, files, [out] if out else []),

@@ -25,23 +25,26 @@ def score(
     *,
     explain: int = 0,
     heatmap: bool = False,
+    boxes: bool = False,
     on_bad_row: str = "fail",
     false_alarm_rate: float | None = None,
     state: bytes | None = None,
 ) -> Call[Scores]:
     """How unusual each row is.
 
-    `explain=K` adds up to K columns to blame, and `heatmap=True` a map for each image. With
+    `explain=K` adds up to K columns to blame, and `heatmap=True` a map for each image. `boxes=True` says
+    where each flagged image is unusual, as left, top, right and bottom in its own pixels. With
     `on_bad_row="mark"`, a row that can't be read gets an `error` and the others are still scored.
     A series goes on from the `state` of an earlier result.
     """
     if state is not None and not isinstance(state, bytes):
         raise InvalidInput(f"state must be the bytes of an earlier result's .state, not {type(state).__name__}")
     packed, options = pack(rows), DEFAULTS
-    if explain or heatmap or on_bad_row != "fail" or false_alarm_rate is not None:
+    if explain or heatmap or boxes or on_bad_row != "fail" or false_alarm_rate is not None:
         options = Options(
             explain=whole("explain", explain, 0, 2**31),
             heatmap=bool(heatmap),
+            boxes=bool(boxes),
             mark_bad_rows=choice("on_bad_row", on_bad_row, "fail", "mark") == "mark",
             false_alarm_rate=None if false_alarm_rate is None else check_rate(false_alarm_rate),
         )
@@ -51,15 +54,18 @@ def score(
 def _cost(call: Call[Scores], sizes: Sizes) -> Cost:
     options, values = call.options, sizes.row_values
     # A cause is a few messages, each as costly as many numbers.
-    width = 4 + 32 * min(options.explain, values) + options.heatmap * values
-    return Cost(width, 16 * values if options.explain else values if options.heatmap or options.mark_bad_rows else 1)
+    width = 4 + 32 * min(options.explain, values) + options.heatmap * values + 64 * options.boxes
+    return Cost(
+        width,
+        16 * values if options.explain or options.boxes else values if options.heatmap or options.mark_bad_rows else 1,
+    )
 
 
 def _write_request(request: Any, call: Call[Scores]) -> None:
     write_rows(request.rows, call.rows)
     request.raw, request.regrouped = True, call.regrouped
     if (options := call.options) is not DEFAULTS:
-        request.explain, request.heatmap = options.explain, options.heatmap
+        request.explain, request.heatmap, request.boxes = options.explain, options.heatmap, options.boxes
         request.mark_bad_rows = options.mark_bad_rows
         if options.false_alarm_rate is not None:
             request.false_alarm_rate = options.false_alarm_rate
@@ -72,6 +78,7 @@ def _read_request(request: Any) -> Call[Scores]:
         read_rows(request.rows),
         explain=request.explain,
         heatmap=request.heatmap,
+        boxes=request.boxes,
         on_bad_row="mark" if request.mark_bad_rows else "fail",
         false_alarm_rate=request.false_alarm_rate if request.HasField("false_alarm_rate") else None,
         state=request.state or None,
@@ -86,6 +93,8 @@ def _arrays(scores: Scores) -> dict[str, Array]:
         arrays["causes"] = text_array([_JSON.encode([cause.as_json() for cause in row]) for row in scores.causes])
     if scores.heatmap is not None:
         arrays["heatmap"] = scores.heatmap
+    if scores.boxes is not None:
+        arrays["boxes"] = text_array([_JSON.encode([box._asdict() for box in row]) for row in scores.boxes])
     if scores.error is not None:
         arrays["error"] = text_array(scores.error)
     if scores.state is not None:
@@ -98,6 +107,8 @@ def _records(scores: Scores) -> dict[str, Any]:
     columns = {name: getattr(scores, name).tolist() for name in ("score", "p_value", "anomaly", "reconstruction_error")}
     if scores.causes is not None:
         columns["causes"] = [[cause.as_json() for cause in row] for row in scores.causes]
+    if scores.boxes is not None:
+        columns["boxes"] = [[box._asdict() for box in row] for row in scores.boxes]
     columns |= {name: value for name in ("heatmap", "error") if (value := getattr(scores, name)) is not None}
     if scores.state is None:
         return {"results": records_of(columns)}
@@ -110,7 +121,14 @@ _JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=("
 SCORE = Operation(
     name="score",
     build=score,
-    parameters={"explain": int, "heatmap": bool, "on_bad_row": str, "false_alarm_rate": float, "state": bytes},
+    parameters={
+        "explain": int,
+        "heatmap": bool,
+        "boxes": bool,
+        "on_bad_row": str,
+        "false_alarm_rate": float,
+        "state": bytes,
+    },
     part=rows_part,
     cost=_cost,
     write_request=_write_request,

@@ -132,6 +132,7 @@ class ScoreRequest(google.protobuf.message.Message):
     FALSE_ALARM_RATE_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
     REGROUPED_FIELD_NUMBER: builtins.int
+    BOXES_FIELD_NUMBER: builtins.int
     model: builtins.str
     version: builtins.str
     raw: builtins.bool
@@ -147,6 +148,8 @@ class ScoreRequest(google.protobuf.message.Message):
     """For a client that merged or cut calls to make this one. If the rows turn out to be a series, the call
     fails with ABORTED, and the client must send each call whole.
     """
+    boxes: builtins.bool
+    """Say where each flagged image is unusual."""
     @property
     def rows(self) -> global___Rows: ...
     def __init__(
@@ -162,12 +165,57 @@ class ScoreRequest(google.protobuf.message.Message):
         false_alarm_rate: builtins.float | None = ...,
         state: builtins.bytes = ...,
         regrouped: builtins.bool = ...,
+        boxes: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_false_alarm_rate", b"_false_alarm_rate", "false_alarm_rate", b"false_alarm_rate", "rows", b"rows"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_false_alarm_rate", b"_false_alarm_rate", "explain", b"explain", "false_alarm_rate", b"false_alarm_rate", "heatmap", b"heatmap", "mark_bad_rows", b"mark_bad_rows", "model", b"model", "raw", b"raw", "regrouped", b"regrouped", "rows", b"rows", "state", b"state", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_false_alarm_rate", b"_false_alarm_rate", "boxes", b"boxes", "explain", b"explain", "false_alarm_rate", b"false_alarm_rate", "heatmap", b"heatmap", "mark_bad_rows", b"mark_bad_rows", "model", b"model", "raw", b"raw", "regrouped", b"regrouped", "rows", b"rows", "state", b"state", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_false_alarm_rate", b"_false_alarm_rate"]) -> typing.Literal["false_alarm_rate"] | None: ...
 
 global___ScoreRequest = ScoreRequest
+
+@typing.final
+class Box(google.protobuf.message.Message):
+    """In the pixels of the upright image as it was sent. `right` and `bottom` are just outside."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LEFT_FIELD_NUMBER: builtins.int
+    TOP_FIELD_NUMBER: builtins.int
+    RIGHT_FIELD_NUMBER: builtins.int
+    BOTTOM_FIELD_NUMBER: builtins.int
+    left: builtins.int
+    top: builtins.int
+    right: builtins.int
+    bottom: builtins.int
+    def __init__(
+        self,
+        *,
+        left: builtins.int = ...,
+        top: builtins.int = ...,
+        right: builtins.int = ...,
+        bottom: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bottom", b"bottom", "left", b"left", "right", b"right", "top", b"top"]) -> None: ...
+
+global___Box = Box
+
+@typing.final
+class Boxes(google.protobuf.message.Message):
+    """The hottest first. An image that is not flagged has none."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BOXES_FIELD_NUMBER: builtins.int
+    @property
+    def boxes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Box]: ...
+    def __init__(
+        self,
+        *,
+        boxes: collections.abc.Iterable[global___Box] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["boxes", b"boxes"]) -> None: ...
+
+global___Boxes = Boxes
 
 @typing.final
 class Cause(google.protobuf.message.Message):
@@ -281,6 +329,7 @@ class ScoreResponse(google.protobuf.message.Message):
     STATE_FIELD_NUMBER: builtins.int
     INCIDENTS_FIELD_NUMBER: builtins.int
     COURSE_FIELD_NUMBER: builtins.int
+    BOXES_FIELD_NUMBER: builtins.int
     model_version: builtins.str
     state: builtins.bytes
     """Set for a series. Send it with the next call."""
@@ -310,6 +359,10 @@ class ScoreResponse(google.protobuf.message.Message):
 
     @property
     def course(self) -> global___Course: ...
+    @property
+    def boxes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Boxes]:
+        """One entry per image, when they were asked for."""
+
     def __init__(
         self,
         *,
@@ -325,9 +378,10 @@ class ScoreResponse(google.protobuf.message.Message):
         state: builtins.bytes | None = ...,
         incidents: collections.abc.Iterable[global___Incident] | None = ...,
         course: global___Course | None = ...,
+        boxes: collections.abc.Iterable[global___Boxes] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_state", b"_state", "course", b"course", "heatmap", b"heatmap", "packed", b"packed", "state", b"state"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_state", b"_state", "anomaly", b"anomaly", "causes", b"causes", "course", b"course", "error", b"error", "heatmap", b"heatmap", "incidents", b"incidents", "model_version", b"model_version", "p_value", b"p_value", "packed", b"packed", "reconstruction_error", b"reconstruction_error", "score", b"score", "state", b"state"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_state", b"_state", "anomaly", b"anomaly", "boxes", b"boxes", "causes", b"causes", "course", b"course", "error", b"error", "heatmap", b"heatmap", "incidents", b"incidents", "model_version", b"model_version", "p_value", b"p_value", "packed", b"packed", "reconstruction_error", b"reconstruction_error", "score", b"score", "state", b"state"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_state", b"_state"]) -> typing.Literal["state"] | None: ...
 
 global___ScoreResponse = ScoreResponse

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from latentd.calls import Options
-from latentd.results import Cause, Course, Incident, Scores
+from latentd.results import Box, Cause, Course, Incident, Scores
 from latentd.wire.rows import read_tensor, read_value, write_tensor, write_value
 
 if TYPE_CHECKING:
@@ -31,6 +31,10 @@ def write_scores(response: pb.ScoreResponse, scores: Scores, raw: bool) -> None:
         packed.ranges = np.array([(cause.low, cause.high) for row in scores.causes for cause in row], float).tobytes()
     if scores.heatmap is not None:
         write_tensor(response.heatmap, scores.heatmap, raw)
+    for boxes in scores.boxes or ():
+        row = response.boxes.add()
+        for box in boxes:
+            row.boxes.add(**box._asdict())
     if scores.error is not None:
         response.error.extend([error or "" for error in scores.error])
     if scores.state is not None:
@@ -71,6 +75,8 @@ def read_scores(response: pb.ScoreResponse, options: Options) -> Scores:
         scores.causes = [[Cause(*cause, *next(ranges, ())) for cause in row] for row in json.loads(packed.causes)]
     if options.heatmap:
         scores.heatmap = read_tensor(response.heatmap).copy()
+    if options.boxes:
+        scores.boxes = [[Box(b.left, b.top, b.right, b.bottom) for b in row.boxes] for row in response.boxes]
     if options.mark_bad_rows:
         scores.error = [error or None for error in response.error]
     if response.HasField("state"):

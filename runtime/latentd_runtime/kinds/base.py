@@ -60,7 +60,7 @@ class Kind(ABC):
 
     def score(self, call: Call[Any]) -> Work:
         options = call.options
-        stage = self._detailed_stage(options) if options.explain or options.heatmap else self._plain
+        stage = self._detailed_stage(options) if options.explain or options.heatmap or options.boxes else self._plain
         read = self.codec.read(call.rows, options.mark_bad_rows)
         tensor = read.tensor if options.mark_bad_rows else read.checked()
         return Work(stage, (self.for_graphs(tensor),), lambda outputs: self._scores(call, read, outputs))
@@ -126,7 +126,7 @@ class Kind(ABC):
 
     @abstractmethod
     def _detailed_stage(self, options: Options) -> Stage:
-        """For a call that asks for causes or heat maps. Raises `Unsupported` for what this kind lacks."""
+        """For a call that asks for causes, heat maps or boxes. Raises `Unsupported` for what this kind lacks."""
 
     @abstractmethod
     def _add_details(self, scores: Scores, call: Call[Any], tensor: Array, details: Sequence[Array]) -> Work | None:

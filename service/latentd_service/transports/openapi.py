@@ -11,7 +11,7 @@ import msgspec
 import latentd
 from latentd.calls import Operation
 from latentd.operations import ENCODE, OPERATIONS, SAMPLE, SCORE
-from latentd.results import ModelInfo
+from latentd.results import Box, ModelInfo
 
 Schema: TypeAlias = dict[str, Any]
 
@@ -92,7 +92,8 @@ def _answer(model: ModelInfo, operation: Operation) -> Schema:
     cause = {"column": _TEXT, "observed": _VALUE, "expected": _VALUE, "low": number, "high": number}
     causes = _list(_object(cause, ["column"]))
     always = {"score": number, "p_value": number, "anomaly": {"type": "boolean"}, "reconstruction_error": number}
-    asked = {"causes": causes, "heatmap": _list(_list(number)), "error": {"type": ["string", "null"]}}
+    boxes = _list(_object({side: {"type": "integer"} for side in Box._fields}, Box._fields))
+    asked = {"causes": causes, "boxes": boxes, "heatmap": _list(_list(number)), "error": {"type": ["string", "null"]}}
     incident = {
         "group": _VALUE,
         "start": _VALUE,

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from latentd import operations
 from latentd.calls import Call, Options
-from latentd.errors import Unsupported
+from latentd.errors import InvalidInput, Unsupported
 from latentd.results import Scores
-from latentd.rows import Array
+from latentd.rows import Array, Images, Rows
 from latentd_runtime.folder import ModelFiles
 from latentd_runtime.graph_names import HEATED_SCORES, SCORER
 from latentd_runtime.graphs import Graphs
 from latentd_runtime.kinds.base import InputFacts, Kind, RunScorer
+from latentd_runtime.kinds.image.boxes import boxes_of
 from latentd_runtime.kinds.image.codec import ImageCodec
 from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_runtime.stages import Stage
@@ -56,4 +58,20 @@ class ImageKind(Kind):
         return self._heating
 
     def _add_details(self, scores: Scores, call: Call[Any], tensor: Array, details: Sequence[Array]) -> None:
-        scores.heatmap = details[0] / np.float32(self._manifest.calibration.heat_scale)
+        heat = details[0] / np.float32(self._manifest.calibration.heat_scale)
+        if call.options.heatmap:
+            scores.heatmap = heat
+        if call.options.boxes:
+            scores.boxes = [[] for _ in heat]
+            for row in np.flatnonzero(scores.anomaly).tolist():
+                with suppress(InvalidInput):  # a file that can't be read is about to be marked
+                    scores.boxes[row] = boxes_of(heat[row], *_own_size(call.rows, row))
+
+
+def _own_size(rows: Rows, row: int) -> tuple[int, int]:
+    if isinstance(rows, Images):
+        from latentd_files.images import upright_shape
+
+        return upright_shape(rows.files[row])[:2]
+    assert isinstance(rows, np.ndarray)
+    return rows.shape[1], rows.shape[2]

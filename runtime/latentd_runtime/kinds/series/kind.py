@@ -66,7 +66,7 @@ class SeriesKind(TableKind):
         columns = None if call.options.alone else self.times.columns_in(call.rows)
         if columns is None or not len(call.rows):
             return self._without_time(call, columns is not None)
-        if call.options.heatmap:
+        if call.options.heatmap or call.options.boxes:
             self._detailed_stage(call.options)
         scoring = Scoring(self, call, columns)
         steps = scoring.steps()

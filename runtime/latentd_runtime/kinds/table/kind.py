@@ -129,8 +129,8 @@ class TableKind(Kind):
         return [operations.score(rows), operations.score(rows, explain=1), operations.fill(rows)]
 
     def _detailed_stage(self, options: Options) -> Stage:
-        if options.heatmap:
-            raise Unsupported("heat maps are for images; a model of a table gives causes with explain")
+        if options.heatmap or options.boxes:
+            raise Unsupported("heat maps and boxes are for images; a model of a table gives causes with explain")
         return self._explaining
 
     def _add_details(self, scores: Scores, call: Call[Any], tensor: Array, details: Sequence[Array]) -> Work | None:
