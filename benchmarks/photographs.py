@@ -19,7 +19,7 @@ from latentd.rows import Array
 from latentd_files.images import decode_image
 from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_runtime.model import Model
-from latentd_training.kinds.photographs.backbone import load_backbone
+from latentd_training.kinds.photographs.loading import DEFAULT, load_backbone
 from latentd_training.kinds.photographs.observation import Patches
 
 TILES = DATA / "tiles"
@@ -62,7 +62,7 @@ def ours(name: str) -> tuple[Model, list[object]]:
 def neighbours(schema: ImageSchema) -> list[object]:
     """The mean distance of the worst 1% of patches to the nearest of 20,000."""
     training, test = (torch.from_numpy(pixels(files, schema.shape)) for files in (TRAINING, TEST))
-    patches = Patches(schema, training, load_backbone(None))
+    patches = Patches(schema, training, load_backbone(DEFAULT))
     stored = patches.stored(training)[0]
     bank, worst = (
         stored[torch.randperm(len(stored), generator=torch.Generator().manual_seed(0))[:20_000]],

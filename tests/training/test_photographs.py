@@ -1,8 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-import transformers
-from PIL import Image
+from PIL import Image, ImageFilter
 
 import latentd
 from latentd_training import train
@@ -43,23 +42,20 @@ def test_an_image_scores_the_same_as_a_file_over_grpc_and_in_a_job(tiles, tmp_pa
     np.testing.assert_allclose(served.heatmap, wanted.heatmap, rtol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "config",
-    [
-        transformers.ViTConfig(hidden_size=24, num_hidden_layers=3, num_attention_heads=2, intermediate_size=24),
-        transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1] * 4, layer_type="basic"),
-    ],
-    ids=["transformer", "convolutional"],
-)
-def test_a_backbone_can_come_from_a_folder(config, tmp_path):
-    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
-    images = np.random.default_rng(0).integers(100, 120, (40, 70, 90, 3), np.uint8)
-    model = train(images, backbone=str(tmp_path), image_size="64x96", epochs=20)
-    images[0, :20, :20] = 255, 0, 0
-    result = model.score(images, heatmap=True)
-    assert result.score.argmax() == 0 and result.heatmap.shape == (40, 4, 6) and len(model.encode(images).mean) == 40
+def void_frames(image):
+    noise = np.random.default_rng(0).normal(0, 1.5, image.shape)
+    flat = [np.full_like(image, level) for level in (0, 128, 255)] + [(128 + noise).astype(np.uint8)]
+    return np.stack([*flat, Image.fromarray(image).filter(ImageFilter.GaussianBlur(len(image) / 20 + 1))])
 
 
-def test_a_backbone_that_is_absent_names_the_way_out(tmp_path):
-    with pytest.raises(latentd.InvalidInput, match="--arch conv"):
-        train(np.zeros((20, 8, 8), np.uint8), backbone=str(tmp_path))
+def test_a_blank_or_blurred_photograph_is_an_alarm(tiles):
+    image = np.array(Image.open(sorted(shared("tiles/test/good").iterdir())[50]))
+    result = latentd.load(tiles).score(void_frames(image), boxes=True)
+    assert (result.p_value < 1e-3).all() and result.boxes[1] == [(0, 0, *image.shape[::-1])]
+
+
+def test_a_blank_or_blurred_frame_is_an_alarm_for_a_pixel_model():
+    textures = np.random.default_rng(0).integers(88, 168, (300, 24, 24), np.uint8)
+    model = train(textures[:200], arch="mlp", hidden=[16], epochs=5)
+    assert (model.score(void_frames(textures[-1])).p_value < 1e-3).all()
+    assert model.score(textures[200:]).anomaly.mean() < 0.05

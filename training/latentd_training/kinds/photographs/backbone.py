@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import inspect
-import logging
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from latentd.errors import InvalidInput
-
-log = logging.getLogger("latentd")
-
-DEFAULT = "facebook/dinov2-small"  # Apache-2.0
-MOST_IMAGES = 1500
 # As shares of a transformer's depth. The middle layers see texture, and the last sees parts.
 _DEPTHS = (5 / 12, 6 / 12, 7 / 12, 8 / 12, 1)
-_CONVOLUTION_STRIDES = (8, 16)
+_MAP_STRIDES = (8, 16)
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 
 
@@ -31,11 +25,22 @@ class Backbone(nn.Module):
 
     def __init__(self, network: Any, scaling: dict[str, Any]) -> None:
         super().__init__()
-        self.network = network.eval().requires_grad_(False)
-        self._is_transformer = hasattr(network.config, "patch_size") and hasattr(network.config, "num_attention_heads")
-        self.stride: int = network.config.patch_size if self._is_transformer else _CONVOLUTION_STRIDES[-1]
-        resizes = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
-        self._options = {"output_hidden_states": True, **({"interpolate_pos_encoding": True} if resizes else {})}
+        network = getattr(network, "vision_model", network)  # CLIP and SigLIP come with a model of text
+        self.network, config = network.eval().requires_grad_(False), network.config
+        # Swin has patches too, but shrinks its maps in stages as a convolutional network does.
+        self._has_stages = hasattr(config, "depths") or not hasattr(config, "num_attention_heads")
+        self.stride: int = _MAP_STRIDES[-1] if self._has_stages else int(config.patch_size)
+        if not self._has_stages:
+            self._layers = [max(1, round(depth * config.num_hidden_layers)) for depth in _DEPTHS]
+        for part in network.modules():
+            if hasattr(part, "interpolate_pos_encoding") and callable(part.interpolate_pos_encoding):
+                part.interpolate_pos_encoding = _once_for_each_size(part.interpolate_pos_encoding)
+            if hasattr(part, "random_masking"):  # a masked autoencoder hides most patches, and shuffles the rest
+                part.random_masking = lambda patches, *_, **__: (patches, None, None)
+        takes = inspect.signature(network.forward).parameters
+        self._options = {"output_hidden_states": True}
+        if "interpolate_pos_encoding" in takes:
+            self._options["interpolate_pos_encoding"] = True
         for name, key in (("mean", "image_mean"), ("deviation", "image_std")):
             self.register_buffer(name, torch.tensor(scaling.get(key) or _IMAGENET[key]).view(3, 1, 1))
 
@@ -43,43 +48,27 @@ class Backbone(nn.Module):
         return super().train(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        grid = [int(side) // self.stride for side in images.shape[2:]]
-        layers = self.network((images - self.mean) / self.deviation, **self._options).hidden_states
-        if self._is_transformer:
-            chosen = [layers[round(depth * (len(layers) - 1))][:, -grid[0] * grid[1] :] for depth in _DEPTHS]
-            return torch.stack([F.layer_norm(tokens, [int(tokens.shape[2])]) for tokens in chosen]).mean(0)
-        by_stride = {int(images.shape[2]) // int(layer.shape[2]): layer for layer in layers}
-        maps = [F.avg_pool2d(by_stride[stride], 3, self.stride // stride, 1) for stride in _CONVOLUTION_STRIDES]
-        return torch.cat(maps, 1).flatten(2).transpose(1, 2)
+        height, width = (int(side) for side in images.shape[2:])
+        outputs = self.network((images - self.mean) / self.deviation, **self._options)
+        if self._has_stages:
+            layers = getattr(outputs, "reshaped_hidden_states", None) or outputs.hidden_states
+            by_stride = {height // int(layer.shape[2]): layer for layer in layers}
+            maps = [F.avg_pool2d(by_stride[stride], 3, self.stride // stride, 1) for stride in _MAP_STRIDES]
+            return torch.cat(maps, 1).flatten(2).transpose(1, 2)
+        patches = (height // self.stride) * (width // self.stride)
+        chosen = [outputs.hidden_states[layer][:, -patches:] for layer in self._layers]
+        first, *others = (F.layer_norm(tokens, [int(tokens.shape[2])]) for tokens in chosen)
+        return sum(others, first) / len(chosen)
 
 
-def load_backbone(name: str | None) -> Backbone:
-    """From the Hugging Face hub or a folder. Neither may bring code or pickles."""
-    import transformers
-    from transformers.image_processing_base import ImageProcessingMixin
+def _once_for_each_size(interpolate: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Position codes depend on the image's size alone. As constants they need no operator, and ONNX lacks some."""
+    known: dict[tuple[int, ...], Tensor] = {}
 
-    name = name or DEFAULT
-    log.info("loading the backbone %s", name)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        network = transformers.AutoModel.from_pretrained(
-            name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
-        )
-    except (OSError, ValueError, ImportError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise InvalidInput(
-            f"the backbone {name} can't be loaded. Give a folder as --backbone, or use --arch conv. {reason}"
-        ) from None
-    try:
-        scaling = ImageProcessingMixin.get_image_processor_dict(name)[0]
-    except OSError:
-        scaling = {}
-    backbone = Backbone(network, scaling)
-    try:
-        backbone(torch.zeros(1, 3, 4 * backbone.stride, 4 * backbone.stride))
-    except (RuntimeError, ValueError, TypeError, KeyError, AttributeError, IndexError):
-        raise InvalidInput(
-            f"{name} is not a vision transformer or a convolutional network that gives patch features"
-        ) from None
-    return backbone
+    def remembered(embeddings: Tensor, *size: int) -> Tensor:
+        key = tuple(map(int, size))
+        if key not in known:
+            known[key] = interpolate(embeddings, *size).detach()
+        return known[key].to(embeddings.device)
+
+    return remembered

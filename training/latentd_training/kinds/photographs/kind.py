@@ -11,12 +11,14 @@ from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_training.data.given import Given
 from latentd_training.kinds.base import Kind, Trained
 from latentd_training.kinds.images import read_images
-from latentd_training.kinds.photographs.backbone import DEFAULT, MOST_IMAGES, load_backbone
+from latentd_training.kinds.photographs.loading import DEFAULT, load_backbone, try_out
 from latentd_training.kinds.photographs.observation import Patches
 from latentd_training.kinds.photographs.score import PatchScore
 from latentd_training.observation import Observation
 from latentd_training.recipes import Recipe, steps_for
 from latentd_training.scores import Score
+
+MOST_IMAGES = 1500
 
 
 class PhotographKind(Kind):
@@ -26,8 +28,10 @@ class PhotographKind(Kind):
 
     def __init__(self, given: Given, found: ImageSchema) -> None:
         self.settings = given.settings
-        self._backbone = backbone = load_backbone(given.settings.backbone)
+        name = given.settings.backbone or DEFAULT
+        self._backbone = backbone = load_backbone(name)
         self.schema, self.examples = read_images(given, found, backbone.side, backbone.stride, MOST_IMAGES)
+        try_out(backbone, name, self.schema.height, self.schema.width)
         self.tensor = cast(Array, self.examples.rows)
 
     def observation(self, training: Tensor) -> Observation:
@@ -47,7 +51,7 @@ class PhotographKind(Kind):
         )
 
     def default_score(self, trained: Trained) -> Score:
-        return PatchScore(trained.vae, trained.stored)
+        return PatchScore(trained.vae, trained.stored, trained.fitted)
 
     def facts(self) -> dict[str, Any]:
         return {**super().facts(), "backbone": self.settings.backbone or DEFAULT}

@@ -35,10 +35,11 @@ class Patches(Observation):
         self.register_buffer("spread", torch.ones(self.shape))
         self._has_scale = False
 
+    def images(self, rows: Tensor) -> Tensor:
+        return (rows.reshape(-1, *self._image_shape) if self._image_shape[0] == 1 else rows.permute(0, 3, 1, 2)).float()
+
     def _described(self, rows: Tensor) -> Tensor:
-        images = (
-            rows.reshape(-1, *self._image_shape) if self._image_shape[0] == 1 else rows.permute(0, 3, 1, 2)
-        ).float()
+        images = self.images(rows)
         # Exposure varies from shot to shot, and is no defect.
         gain = self._brightness / images.flatten(1).mean(1).clamp(min=1)
         features: Tensor = self.backbone(images * gain.reshape(-1, 1, 1, 1))

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from latentd_training.kinds.frames import VoidFrames, detail
 from latentd_training.kinds.photographs.observation import Patches
 from latentd_training.scores import Pass, Score, in_batches
 from latentd_training.vae import Vae
@@ -17,11 +18,13 @@ _RIDGE = 0.03
 _FITTED_IMAGES = 400
 _PRIOR_IMAGES = 10
 _FITTED_PATCHES = 30_000
+_VOID = 10_000.0  # what a blank frame adds, where a defect scores about 10
 
 
 class PatchScore(Score):
-    def __init__(self, vae: Vae, patches: Tensor) -> None:
+    def __init__(self, vae: Vae, patches: Tensor, rows: Tensor) -> None:
         super().__init__(vae)
+        self.void = VoidFrames(in_batches(lambda some: detail(cast(Patches, vae.observation).images(some)), rows))
         sample = patches[torch.randperm(len(patches))[:_FITTED_PATCHES]].cpu()
         residuals = in_batches(lambda features: features - vae(features), sample)
         variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(residuals))
@@ -45,4 +48,5 @@ class PatchScore(Score):
         contrast = (heat - 0.5 * F.avg_pool2d(heat, 5, 1, 2, count_include_pad=False)).flatten(1)
         upper_half = contrast.topk(patches.examples_per_row // 2 + 1).values
         worst = upper_half[:, : max(1, round(_WORST_SHARE * patches.examples_per_row))].mean(1)
-        return worst - upper_half[:, -1], heat[:, 0]
+        void = _VOID * self.void(detail(patches.images(passed.rows)))
+        return worst - upper_half[:, -1] + void, torch.maximum(heat[:, 0], void.reshape(-1, 1, 1))
