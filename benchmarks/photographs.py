@@ -1,4 +1,7 @@
-"""Defects on the magnetic tiles, beside nearest neighbours on the same features and anomalib's PatchCore."""
+"""Defects on two products, over three seeds, and the speed beside an earlier model and anomalib's PatchCore.
+
+The backbone describes each image once, and everything after it is fitted anew for each seed, as `train` fits it.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import argparse
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,83 +20,112 @@ from common import CACHE, DATA, ROOT, detection, measured_command, print_hardwar
 from environments import environment
 from latentd.rows import Array
 from latentd_files.images import decode_image
+from latentd_runtime.calibration import PValues, fit_calibration
 from latentd_runtime.kinds.image.schema import ImageSchema
-from latentd_runtime.model import Model
+from latentd_training.kinds.photographs.crossfit import Material, learn
+from latentd_training.kinds.photographs.flaws import made_up
+from latentd_training.kinds.photographs.judge import Flawed
 from latentd_training.kinds.photographs.loading import DEFAULT, load_backbone
 from latentd_training.kinds.photographs.observation import Patches
 
-TILES = DATA / "tiles"
-TRAINING, TEST = (sorted((TILES / split).glob("*/*.jpg")) for split in ("train", "test"))
-IS_DEFECTIVE = np.array([file.parent.name != "good" for file in TEST])
-MASK_SIDE = 128
+RATE, DIRT, VERDICTS = 0.01, 0.05, 10
+MASK_SIZE = (128, 128)
+CASES = ("clean", "5% defective", "10 confirmed defects")
+FIGURES = ["image AUROC", "defects flagged, %", "good flagged, %", "pixel AUROC", "suspects"]
+
+
+class Product(NamedTuple):
+    training: torch.Tensor
+    test: torch.Tensor
+    flaws: Flawed
+    grid: tuple[int, int]
+    is_defective: Array
+    masks: Array
+
+
+def files_of(name: str, split: str) -> list[Path]:
+    return sorted((DATA / name / split).glob("*/*.jpg"))
 
 
 def pixels(files: list[Path], shape: Any) -> Array:
     return np.stack([decode_image(file.read_bytes(), shape) for file in files])
 
 
-def pixel_auroc(heat: Array) -> float:
-    size = (MASK_SIDE, MASK_SIDE)
-    maps = np.stack([Image.fromarray(one).resize(size, Image.Resampling.BILINEAR) for one in heat])
-    masks = np.zeros(maps.shape, bool)
-    masks[IS_DEFECTIVE] = (
-        pixels([TILES / "masks" / f.parent.name / f"{f.stem}.png" for f in TEST if f.parent.name != "good"], size) > 127
+def described(name: str, schema: ImageSchema) -> Product:
+    files = files_of(name, "test")
+    training, is_defective = (
+        pixels(files_of(name, "train"), schema.shape),
+        np.array([f.parent.name != "good" for f in files]),
     )
-    return detection(maps.ravel(), masks.ravel())[0]
-
-
-def ours(name: str) -> tuple[Model, list[object]]:
-    folder = CACHE / "tiles"
-    training, peak = measured_command("train", TILES / "train", "--out", folder, "--overwrite")
-    model = latentd.load(folder)
-    result, seconds = timed(model.score, TEST, heatmap=True)  # from the files, decoding included
-    assert result.heatmap is not None
-    print(
-        f"{name}: trained in {training:.0f} s and {peak / 1024:.1f} GB; pixel "
-        f"AUROC {pixel_auroc(result.heatmap):.1f}; "
-        f"{result.anomaly[IS_DEFECTIVE].mean():.0%} of defects flagged, and "
-        f"{result.anomaly[~IS_DEFECTIVE].mean():.1%} of good tiles",
-        flush=True,
-    )
-    return model, [name, detection(result.score, IS_DEFECTIVE)[0], len(TEST) / seconds]
+    patches = Patches(schema, torch.from_numpy(training), load_backbone(DEFAULT))
+    features = patches.described(training), patches.described(pixels(files, schema.shape))
+    masks = np.zeros((len(files), *MASK_SIZE), bool)
+    drawn = [DATA / name / "masks" / f.parent.name / f"{f.stem}.png" for f in files if f.parent.name != "good"]
+    masks[is_defective] = pixels(drawn, MASK_SIZE) > 127
+    flaws = made_up(training, patches.backbone.stride, patches.described)
+    return Product(*features, flaws, patches.grid, is_defective, masks)
 
 
 @torch.no_grad()
-def neighbours(schema: ImageSchema) -> list[object]:
-    """The mean distance of the worst 1% of patches to the nearest of 20,000."""
-    training, test = (torch.from_numpy(pixels(files, schema.shape)) for files in (TRAINING, TEST))
-    patches = Patches(schema, training, load_backbone(DEFAULT))
-    stored = patches.stored(training)[0]
-    bank, worst = (
-        stored[torch.randperm(len(stored), generator=torch.Generator().manual_seed(0))[:20_000]],
-        round(patches.examples_per_row / 100),
-    )
-    distances, seconds = timed(
-        lambda: torch.cat([torch.cdist(patches.features(part), bank).amin(1) for part in test.split(4)])
-    )
-    scores = distances.reshape(len(test), -1).topk(worst).values.mean(1).numpy()
-    return ["nearest neighbours, same features", detection(scores, IS_DEFECTIVE)[0], len(test) / seconds]
+def figures(product: Product, case: str, seed: int) -> list[float]:
+    """Defects that are moved into training leave the test."""
+    torch.manual_seed(seed)
+    generator, count = np.random.default_rng(seed), len(product.training)
+    moved = dict(zip(CASES, (0, round(count * DIRT / (1 - DIRT)), VERDICTS), strict=True))[case]
+    added = generator.choice(np.flatnonzero(product.is_defective), moved, replace=False)
+    features, none = torch.cat([product.training, product.test[added]]), np.zeros(count + moved, bool)
+    confirmed = (np.arange(count + moved) >= count) & (case == CASES[2])
+    learned = learn(Material(features, product.grid, product.flaws, none, none, confirmed), np.random.default_rng(seed))
+    p_values = PValues(fit_calibration(learned.scores[~learned.is_suspect & ~confirmed], RATE))
+    kept = np.delete(np.arange(len(product.test)), added)
+    scores, heat = (part.numpy() for part in learned.judge.of(product.test, torch.from_numpy(kept)))
+    flagged, is_defective = p_values(scores) <= RATE, product.is_defective[kept]
+    maps = np.stack([Image.fromarray(one).resize(MASK_SIZE, Image.Resampling.BILINEAR) for one in heat])
+    return [
+        detection(scores, is_defective)[0],
+        100 * flagged[is_defective].mean(),
+        100 * flagged[~is_defective].mean(),
+        detection(maps[:, 1::4, 1::4].ravel(), product.masks[kept, 1::4, 1::4].ravel())[0],
+        float(learned.is_suspect.sum()),
+    ]
+
+
+def speed(name: str, folder: Path) -> list[object]:
+    """From the files, decoding included."""
+    files, model = files_of("tiles", "test"), latentd.load(folder)
+    model.score(files[:2])
+    result, seconds = timed(model.score, files)
+    return [name, detection(result.score, np.array([f.parent.name != "good" for f in files]))[0], len(files) / seconds]
 
 
 def patchcore() -> list[object]:
     with TemporaryDirectory() as scratch:
-        files = [Path(scratch, f"{name}.npy") for name in ("training", "test", "scores")]
-        for file, images in zip(files, (TRAINING, TEST), strict=False):
-            np.save(file, pixels(images, (256, 256, 3)))
+        files = [Path(scratch, f"{name}.npy") for name in ("train", "test", "scores")]
+        for file in files[:2]:
+            np.save(file, pixels(files_of("tiles", file.stem), (256, 256, 3)))
         command = [environment("anomalib") / "bin/python", ROOT / "benchmarks/peers/patchcore.py", *files]
         rate = float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[-1])
-        return ["anomalib's PatchCore", detection(np.load(files[2]), IS_DEFECTIVE)[0], rate]
+        is_defective = np.array([file.parent.name != "good" for file in files_of("tiles", "test")])
+        return ["anomalib's PatchCore", detection(np.load(files[2]), is_defective)[0], rate]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--before", type=Path, help="a model of the tiles from an earlier version, to time as well")
     options = parser.parse_args()
     print_hardware()
-    model, row = ours("latentd")
-    assert isinstance(model.manifest.schema, ImageSchema)
-    rows = [row] if options.no_peers else [row, neighbours(model.manifest.schema), patchcore()]
-    print_table("Magnetic tiles", ["", "image AUROC", "images a second"], rows)
+    for name in ("tiles", "commutators"):
+        seconds, peak = measured_command("train", DATA / name / "train", "--out", CACHE / name, "--overwrite")
+        schema = latentd.load(CACHE / name).manifest.schema
+        assert isinstance(schema, ImageSchema)
+        product = described(name, schema)
+        means = ([case, *np.mean([figures(product, case, seed) for seed in range(3)], 0)] for case in CASES)
+        print_table(f"{name}: trained in {seconds:.0f} s and {peak / 1024:.1f} GB", ["", *FIGURES], means)
+    rows = [speed("latentd", CACHE / "tiles"), *([speed("before", options.before)] if options.before else [])]
+    print_table(
+        "Magnetic tiles", ["", "image AUROC", "images a second"], rows + ([] if options.no_peers else [patchcore()])
+    )
 
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ from support import Server, run, shared
 
 @pytest.fixture(scope="module")
 def tiles(tmp_path_factory):
-    """The default backbone, on 50 good tiles."""
+    """The default backbone, on 30 good tiles."""
     folder = tmp_path_factory.mktemp("tiles") / "tiles"
-    train(sorted(shared("tiles/train/good").iterdir())[::8][:50], folder, epochs=6)
+    train(sorted(shared("tiles/train/good").iterdir())[:60:2], folder, epochs=6)
     return folder
 
 

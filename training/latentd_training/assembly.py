@@ -38,7 +38,7 @@ def assemble(trainer: Trainer, kind: Kind, split: Split, generator: np.random.Ge
     outputs = activations(trainer.vae, trainer.example())
     vae, examples, settings = trainer.vae.cpu(), kind.examples, kind.settings
     fitted = _fitting_sample(kind, np.concatenate([split.training, split.validation]), generator)
-    trained = Trained(vae, split, torch.from_numpy(kind.tensor[fitted]), trainer.training.stored)
+    trained = Trained(vae, split, torch.from_numpy(kind.tensor[fitted]))
     score, draws_rows = kind.score(trained), vae.observation.draws_rows
     prior = _prior(kind, trained, examples.labels[fitted]) if draws_rows else []
 

@@ -23,7 +23,6 @@ log = logging.getLogger("latentd")
 
 _NOISY_STEPS = 50  # until then, a rise in the loss says nothing
 _BETA_WARM_UP = 0.2  # of the steps
-_MOST_FOCUS = 100.0
 _ACTIVE_NATS = 0.02  # a latent dimension that carries less is not in use
 
 
@@ -73,8 +72,6 @@ class Trainer:
             while self.step < self.recipe.steps:
                 check = self._train(min(self._check_steps, self.recipe.steps - self.step))
                 stop = self._validate(check)
-                if any(0 <= self.step - share * self.recipe.steps < self._check_steps for share in self.recipe.refocus):
-                    self._refocus()
                 report(
                     self.step / self.recipe.steps,
                     f"epoch {self.epochs:.1f}, validation loss {check['validation_loss']:.4g}",
@@ -109,16 +106,6 @@ class Trainer:
             self.step += 1
         means = torch.stack(seen).reshape(-1, 2).mean(0).tolist()
         return {"epoch": self.epochs, "training_reconstruction": means[0], "training_kl": means[1]}
-
-    @torch.no_grad()
-    def _refocus(self) -> None:
-        errors = torch.cat(
-            [(part - self.vae(part)).square().mean(1) for part in self.training.stored.split(2048)]
-        ).cpu()
-        # Capped, so that a defect among the training images is not studied until it looks normal.
-        focus = (errors / errors.mean()).pow(3).clamp(max=_MOST_FOCUS)
-        self._weights = focus if self.training.weights is None else focus * self.training.weights
-        self._order, self._stopping = None, EarlyStopping()
 
     def _next_rows(self) -> Tensor:
         """An epoch's order depends on the seed and its number alone, so a resumed run sees the same batches."""
@@ -179,13 +166,12 @@ class Trainer:
             "weights": self.vae.learned(),
             "optimiser": self._optimiser.state_dict(),
             "random": [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if self.training.stored.is_cuda else [])],
-            "focus": self._weights,
             "stopping": asdict(self._stopping),
             "history": asdict(self.history),
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.step, self._weights = state["step"], state["focus"]
+        self.step = state["step"]
         self.vae.load_state_dict(state["weights"], strict=False)
         self._optimiser.load_state_dict(state["optimiser"])
         torch.set_rng_state(state["random"][0])

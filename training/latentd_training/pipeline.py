@@ -87,6 +87,7 @@ def run_training(
 
 def _fit(kind: Kind, checkpoints: Checkpoints | None, run: Run, device: str) -> tuple[Trainer, ModelFiles]:
     generator = np.random.default_rng(kind.settings.seed)
+    kind.prepare(device)
     parts = kind.split(generator)
     observation = kind.observation(torch.from_numpy(kind.tensor[parts.training]))
     with ExitStack() as cleanup:
@@ -138,7 +139,7 @@ def _make_trainer(kind: Kind, observation: Observation, parts: Split, device: st
 
     def examples(indexes: Array) -> StoredExamples:
         with torch.no_grad():
-            stored, owners = observation.stored(torch.from_numpy(kind.tensor[indexes]).to(device))
+            stored, owners = kind.stored(observation, indexes, device)
         indexes, weights = indexes[owners.numpy()], kind.examples.weights
         labels = torch.from_numpy(kind.examples.labels[indexes]).to(device)
         return StoredExamples(stored, labels, None if weights is None else torch.from_numpy(weights[indexes]))

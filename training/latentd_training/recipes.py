@@ -21,8 +21,6 @@ class Recipe:
     learning_rate: float
     weight_decay: float
     steps: int
-    # The shares of the run after which badly fitted examples are drawn more often.
-    refocus: tuple[float, ...] = ()
     # Whether its matrix products are large enough to gain from bfloat16, on a CPU that has it.
     mixed_precision: bool = False
 

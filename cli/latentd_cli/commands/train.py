@@ -26,7 +26,9 @@ def train(
     feedback: Annotated[
         list[str] | None,
         Option(
-            metavar="FILE", help="Reviewed rows to learn from, with a column verdict: anomaly or normal. Repeatable."
+            metavar="FILE",
+            help="Reviewed rows to learn from, with a column verdict: anomaly or normal. "
+            "For photographs, also a folder with anomaly/ and normal/. Repeatable.",
         ),
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from where this command was interrupted.")] = False,

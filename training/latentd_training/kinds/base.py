@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from latentd.errors import InvalidInput
@@ -34,7 +35,6 @@ class Trained:
     vae: Vae
     split: Split
     fitted: Tensor  # a sample of the rows that it saw, in random order
-    stored: Tensor  # the training examples, as the observation keeps them
 
 
 class Kind(ABC):
@@ -53,7 +53,15 @@ class Kind(ABC):
 
     def take_feedback(self, feedback: Feedback) -> None:
         """Called before anything else, and only if there are verdicts."""
-        raise InvalidInput("--feedback is for tables so far: a model of images can't learn from verdicts")
+        raise InvalidInput("--feedback is for tables and photographs; these images would need --arch features")
+
+    def prepare(self, device: str) -> None:
+        """Work that comes before the split, and gains from the device."""
+        return
+
+    def stored(self, observation: Observation, indexes: Array, device: str) -> tuple[Tensor, Tensor]:
+        """These rows' examples on the device, and which of the rows each comes from."""
+        return observation.stored(torch.from_numpy(self.tensor[indexes]).to(device))
 
     def split(self, generator: np.random.Generator) -> Split:
         return split(len(self.tensor), self.examples.labels, generator)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import math
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
-from typing import Literal, cast
+from typing import Literal, TypeAlias, cast
 
 import numpy as np
 
 from latentd.errors import InvalidInput
-from latentd.rows import Images, Rows
+from latentd.rows import Array, Images, Rows
 from latentd_files.blocks import Block
 from latentd_files.images import deep_range, levels_for, upright_shape
 from latentd_runtime.kinds.image.codec import ImageCodec
@@ -29,6 +30,13 @@ _PHOTOGRAPH_SIDE = 96
 _PIXEL_MODEL_SIDE = 64
 _SURVEYED_BLOCKS = 32
 _SMALLEST_SIDE = 4
+
+# By an image's digest: each file or array that holds it, and its page or row there.
+Places: TypeAlias = dict[bytes, list[tuple[str, int]]]
+
+
+def digest(image: Array) -> bytes:
+    return hashlib.sha256(image.tobytes()).digest()
 
 
 def holds_images(rows: Rows) -> bool:
@@ -102,9 +110,14 @@ def at_model_size(
 
 
 def read_images(
-    given: Given, found: ImageSchema, side: int | None = None, multiple: int = 1, most: int | None = None
+    given: Given,
+    found: ImageSchema,
+    side: int | None = None,
+    multiple: int = 1,
+    most: int | None = None,
+    places: Places | None = None,
 ) -> tuple[ImageSchema, Examples]:
-    """The examples' rows are pixels, at the size of `at_model_size`."""
+    """The examples' rows are pixels, at the size of `at_model_size`. Where they came from is added to `places`."""
     before = cast(ImageSchema, given.earlier.schema) if given.earlier else None
     asked = given.settings.image_size or (before and (before.height, before.width))
     found.channels = before.channels if before and found.resizes else found.channels
@@ -114,8 +127,12 @@ def read_images(
     def decoded(block: Block) -> Block:
         with block.placing_errors():
             read = codec.read(block.rows, given.settings.skips_bad_rows)
-            return replace(
-                block, rows=read.tensor if given.settings.skips_bad_rows else read.checked(), errors=read.errors
-            )
+            pixels = read.tensor if given.settings.skips_bad_rows else read.checked()
+        if places is not None:
+            names = getattr(block.rows, "names", ()) or [block.source] * len(pixels)
+            rows = block.first_row + np.arange(len(pixels)) if block.pages is None else block.pages
+            for image, name, row in zip(pixels, names, rows.tolist(), strict=True):
+                places.setdefault(digest(image), []).append((name or "", row))
+        return replace(block, rows=pixels, errors=read.errors)
 
     return schema, given.examples(ordered_map(decoded, given.blocks()), most)

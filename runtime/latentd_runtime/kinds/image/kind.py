@@ -43,7 +43,7 @@ class ImageKind(Kind):
     @classmethod
     def calibration_scores(cls, run: RunScorer, tensor: Array) -> tuple[Array, Array | None]:
         scores, _, heat = run(HEATED_SCORES, [tensor])
-        return scores, np.quantile(heat, _HOT_SHARE, axis=(1, 2))
+        return scores, hottest_of(heat)
 
     def rows_of(self, tensor: Array) -> Array:
         return tensor
@@ -66,6 +66,11 @@ class ImageKind(Kind):
             for row in np.flatnonzero(scores.anomaly).tolist():
                 with suppress(InvalidInput):  # a file that can't be read is about to be marked
                     scores.boxes[row] = boxes_of(heat[row], *_own_size(call.rows, row))
+
+
+def hottest_of(heat: Array) -> Array:
+    hottest: Array = np.quantile(heat, _HOT_SHARE, axis=(1, 2))
+    return hottest
 
 
 def _own_size(rows: Rows, row: int) -> tuple[int, int]:

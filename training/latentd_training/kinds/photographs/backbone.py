@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# As shares of a transformer's depth. The middle layers see texture, and the last sees parts.
-_DEPTHS = (5 / 12, 6 / 12, 7 / 12, 8 / 12, 1)
+# As shares of a transformer's depth. The layers after the last of these are dropped.
+_DEPTHS = (4 / 12, 5 / 12, 6 / 12, 7 / 12)
 _MAP_STRIDES = (8, 16)
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 
@@ -32,6 +32,7 @@ class Backbone(nn.Module):
         self.stride: int = _MAP_STRIDES[-1] if self._has_stages else int(config.patch_size)
         if not self._has_stages:
             self._layers = [max(1, round(depth * config.num_hidden_layers)) for depth in _DEPTHS]
+            _keep_layers(network, self._layers[-1])
         for part in network.modules():
             if hasattr(part, "interpolate_pos_encoding") and callable(part.interpolate_pos_encoding):
                 part.interpolate_pos_encoding = _once_for_each_size(part.interpolate_pos_encoding)
@@ -59,6 +60,13 @@ class Backbone(nn.Module):
         chosen = [outputs.hidden_states[layer][:, -patches:] for layer in self._layers]
         first, *others = (F.layer_norm(tokens, [int(tokens.shape[2])]) for tokens in chosen)
         return sum(others, first) / len(chosen)
+
+
+def _keep_layers(network: Any, count: int) -> None:
+    for part in list(network.modules()):
+        if isinstance(part, nn.ModuleList) and len(part) == network.config.num_hidden_layers:
+            del part[count:]
+            return
 
 
 def _once_for_each_size(interpolate: Callable[..., Tensor]) -> Callable[..., Tensor]:

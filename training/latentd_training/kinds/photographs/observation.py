@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from latentd.rows import Array
 from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_runtime.manifest import Layer
 from latentd_runtime.progress import progress
@@ -12,8 +13,8 @@ from latentd_training.kinds.photographs.backbone import Backbone
 from latentd_training.likelihoods import ColumnGaussian
 from latentd_training.observation import Observation, TrainingBatch
 
-_MOST_STORED_VALUES = 2**27  # 512 MiB; past that, only every so many images are kept
 _BATCH_PATCHES = 1024
+_SCALING_IMAGES = 100
 _NOISE = 0.1
 
 
@@ -29,7 +30,7 @@ class Patches(Observation):
         self.grid = (schema.height // backbone.stride, schema.width // backbone.stride)
         self.examples_per_row = self.grid[0] * self.grid[1]
         self._brightness = max(1.0, float(rows[:: max(1, len(rows) // 64)].float().mean())) / 255
-        self.shape = (self._described(rows[:1]).shape[1],)
+        self.shape = (self._unscaled(rows[:1]).shape[1],)
         self.likelihood = ColumnGaussian(self.shape[0])
         self.register_buffer("centre", torch.zeros(self.shape))
         self.register_buffer("spread", torch.ones(self.shape))
@@ -38,7 +39,7 @@ class Patches(Observation):
     def images(self, rows: Tensor) -> Tensor:
         return (rows.reshape(-1, *self._image_shape) if self._image_shape[0] == 1 else rows.permute(0, 3, 1, 2)).float()
 
-    def _described(self, rows: Tensor) -> Tensor:
+    def _unscaled(self, rows: Tensor) -> Tensor:
         images = self.images(rows)
         # Exposure varies from shot to shot, and is no defect.
         gain = self._brightness / images.flatten(1).mean(1).clamp(min=1)
@@ -46,24 +47,24 @@ class Patches(Observation):
         return features.reshape(-1, int(features.shape[2]))
 
     def features(self, rows: Tensor) -> Tensor:
-        return (self._described(rows) - self.centre) / self.spread
+        return (self._unscaled(rows) - self.centre) / self.spread
 
-    def stored(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The first rows given, which are the training rows, set the features' scale."""
-        each = self.examples_per_row
-        every = -(-len(rows) * each * self.shape[0] // _MOST_STORED_VALUES)
-        owners, rows = torch.arange(len(rows))[::every], rows[::every]
-        stored = torch.empty(len(rows), each, self.shape[0], device=rows.device)
+    @torch.no_grad()
+    def described(self, rows: Array) -> Tensor:
+        """[images, patches, values], on the CPU. The first images given set the features' scale."""
+        described = torch.empty(len(rows), self.examples_per_row, self.shape[0])
         step = max(1, _BATCH_PATCHES // self.examples_per_row)
         with progress("describing patches") as report:
             for start in range(0, len(rows), step):
-                stored[start : start + step] = self.features(rows[start : start + step]).reshape(-1, *stored.shape[1:])
+                some = torch.from_numpy(rows[start : start + step]).to(self.centre.device)
+                described[start : start + step] = self.features(some).reshape(-1, *described.shape[1:]).cpu()
                 report(min(1, (start + step) / len(rows)), f"{start:,} of {len(rows):,} images")
-        stored = stored.flatten(0, 1)
         if not self._has_scale:
-            self._has_scale, self.centre, self.spread = True, stored.mean(0), stored.std(0).clamp(min=1e-4)
-            stored.sub_(self.centre).div_(self.spread)
-        return stored, owners.repeat_interleave(each)
+            sample = described[:: -(-len(rows) // _SCALING_IMAGES)].flatten(0, 1)
+            centre, spread, device = sample.mean(0), sample.std(0).clamp(min=1e-4), self.centre.device
+            self._has_scale, self.centre, self.spread = True, centre.to(device), spread.to(device)
+            described.sub_(centre).div_(spread)
+        return described
 
     def training_batch(self, stored: Tensor) -> TrainingBatch:
         return TrainingBatch(
