@@ -1,14 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+MODEL_TESTS := $(addprefix tests/,training series runtime report export files cuda)
 
-.PHONY: demo test lint format wire gpu-check bench
+.PHONY: demo test test-models test-interfaces lint format wire gpu-check bench
 
 demo: .venv/.demo
 	$(BIN)/latentd demo
 
+# Two halves of about equal length, side by side. Each trains the shared models once.
 test: .venv/.dev
-	$(BIN)/pytest
+	$(MAKE) --jobs=2 --keep-going --output-sync test-models test-interfaces
+
+test-models: .venv/.dev
+	$(BIN)/pytest $(MODEL_TESTS)
+
+test-interfaces: .venv/.dev
+	$(BIN)/pytest $(addprefix --ignore=,$(MODEL_TESTS))
 
 lint: .venv/.dev
 	$(BIN)/ruff check
