@@ -86,7 +86,7 @@ def _out_of_fold(material: Material, flawed: Flawed, is_good: Array, folds: Arra
         for fold in np.unique(folds).tolist():
             held = torch.from_numpy(np.flatnonzero(folds == fold))
             scores[held], heat[held] = _judge(material, flawed, is_good, folds != fold).of(material.features, held)
-            report((fold + 1) / FOLDS, "")
+            report((fold + 1) / FOLDS, f"{fold + 1} of {FOLDS} folds")
     return scores.numpy(), heat.numpy()
 
 
