@@ -99,6 +99,13 @@ def test_two_wrong_cells_are_both_hidden_and_an_ordinary_row_keeps_one_cause(tab
     assert category == [("mode", "idle", "normal")] and category[0].low is None
 
 
+def test_numbers_that_are_extreme_together_do_not_excuse_each_other():
+    patients = pd.read_csv(shared("tables/hypothyroid.csv"), na_values="?")
+    model = train(patients, label_column="Target", normal=["negative"])
+    causes = model.score(patients[patients.TSH >= 140], explain=1).causes
+    assert len(causes) > 20 and np.mean([row[0].column == "TSH" for row in causes]) > 0.9
+
+
 def test_a_code_is_never_expected(shop):
     causes = [row[0] for row in shop.score(orders(50, seed=1).assign(sensor=40), explain=1).causes]
     assert all(cause.column == "sensor" and 4 < cause.expected < 6 for cause in causes)

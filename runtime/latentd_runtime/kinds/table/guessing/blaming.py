@@ -55,11 +55,19 @@ def blame_cells(guesser: Guesser, sheet: Sheet, blame: Array, count: int) -> Ste
         sheet.hide(np.nonzero(is_chosen)[0], worst[is_chosen])
         is_left &= ~is_chosen & is_chosen.any(1, keepdims=True)
 
+    # Cells that are extreme together vouch for each other, so the chief suspect must also look usual on its own.
+    rows = np.flatnonzero((turns[:, 0] == _ROUNDS) & (weights[:, 0] >= _SUSPICIOUS))
+    is_extreme = np.zeros(blame.shape, bool)
+    if len(rows):
+        rows = rows[(yield from _judged(sheet, rows, worst[rows, 0], alone=True))[1]]
+        is_extreme[rows, worst[rows, 0]], turns[rows, 0] = True, -1
+        sheet.hide(rows, worst[rows, 0])
+
     rows, places = np.nonzero(turns < _ROUNDS)
     order = np.lexsort((-strengths[rows, places], turns[rows, places], rows))
     rows, columns = rows[order], worst[rows, places][order]
     expected, low, high, explains = yield from _expected(guesser, sheet, rows, columns, observed[rows, columns])
-    explains |= blame[rows, columns] >= _CERTAIN
+    explains |= is_extreme[rows, columns] | (blame[rows, columns] >= _CERTAIN)
     explains |= (np.diff(rows, prepend=-1) > 0) & (np.bincount(rows, explains) == 0)[rows]
     if not explains.all():  # such a cell was only the partner of a wrong one, and helps to tell what that should be
         sheet.hide(rows, columns)
@@ -70,9 +78,9 @@ def blame_cells(guesser: Guesser, sheet: Sheet, blame: Array, count: int) -> Ste
     return Blamed(rows[kept], columns[kept], expected[kept], low[kept], high[kept])
 
 
-def _judged(sheet: Sheet, rows: Array, columns: Array) -> Steps[tuple[Array, Array]]:
-    """Each cell, given the rest of its row."""
-    cells = sheet.cells[rows]
+def _judged(sheet: Sheet, rows: Array, columns: Array, alone: bool = False) -> Steps[tuple[Array, Array]]:
+    """Each cell, given the rest of its row, or given nothing."""
+    cells = np.zeros_like(sheet.cells[rows]) if alone else sheet.cells[rows]
     sheet.blank(cells, np.arange(len(rows)), columns)
     output = yield cells
     surprise, is_unusual = np.empty(len(rows)), np.empty(len(rows), bool)
