@@ -75,7 +75,9 @@ class TableKind(Kind):
             return None
         if len(call.rows) or call.options.prior == "normal" or not (self._answers.has_drawer or call.options.given):
             return None
-        return self._answers.sample(call, labels, None, done)
+        if call.options.given:
+            return self._answers.sample(call, labels, None, done)
+        return self._answers.draw(call, labels, done)
 
     def finish_samples(self, call: Call[Any], decoded: Array, done: Callable[[Array], Result]) -> Result | Work:
         matched = self._matched(decoded)

@@ -14,12 +14,12 @@ from latentd.results import Decoded, Result, Scores
 from latentd.rows import Array
 from latentd.values import EXACT_INTEGERS, listing, require_name
 from latentd_runtime.folder import ModelFiles
-from latentd_runtime.graph_names import DRAWER, GUESSER, ODDS
+from latentd_runtime.graph_names import DRAWER, DRAWN, GUESSER, ODDS
 from latentd_runtime.graphs import Graphs
 from latentd_runtime.kinds.table.codec import TableCodec
 from latentd_runtime.kinds.table.guessing.blaming import blame_cells
 from latentd_runtime.kinds.table.guessing.guesser import Guesser, Steps, noise_for
-from latentd_runtime.kinds.table.guessing.layout import Layout, Sheet, with_label
+from latentd_runtime.kinds.table.guessing.layout import MOST_OPTIONS, Layout, Sheet, with_label
 from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn
 from latentd_runtime.sampling import NO_LABEL
 from latentd_runtime.stages import Stage, Work
@@ -40,7 +40,7 @@ class Opened:
         self.width = len(seen := learned.columns or codec.schema.columns)
         columns = with_label(seen, files.manifest.labels.classes, learned.labelled)
         self.guesser = Guesser(Layout(columns, learned.ranks, learned.components), learned)
-        self.stages = Stage("guess", graphs, GUESSER, ODDS), Stage("draw", graphs, DRAWER, ODDS)
+        self.stages = Stage("guess", graphs, GUESSER, ODDS), Stage("draw", graphs, DRAWER, DRAWN)
         self.has_drawer = DRAWER in files.graphs
 
 
@@ -72,6 +72,20 @@ class Answers:
 
         return _work(self._guessing, self._layout, steps())
 
+    def draw(self, call: Call[Any], labels: Array, done: Drawn) -> Work:
+        """Whole rows from the drawer. The few cells that break a rule are then drawn again."""
+        noise = np.concatenate([self._noise(call, part).astype(np.float32) for part in self._parts(call.count, 1)])
+
+        def finish(outputs: Sequence[Array]) -> Result | Work:
+            inner = self._layout.values_of(outputs[0], noise[:, :-1, 1])
+            theirs = np.nan_to_num(inner[:, -1], nan=NO_LABEL).astype(np.int64) if self._is_labelled else labels
+            rows = self._from_graphs(inner[:, : self._width], None, noise[:, -1, 0])
+            rows = self._codec.rounded(rows) if self._is_scaled else rows
+            return self.sample(call, theirs, rows, done) if self.has_rules else done(rows, theirs)
+
+        given = np.minimum(labels + 1, MOST_OPTIONS) * self._is_labelled
+        return Work(self._drawing, [np.ascontiguousarray(noise[:, :-1]), given[:, None].astype(np.float32)], finish)
+
     def sample(self, call: Call[Any], labels: Array, proposed: Array | None, done: Drawn) -> Work:
         """Of `proposed` rows, every cell stays that the rules and the given values allow."""
         given = self._given(call)
@@ -99,8 +113,7 @@ class Answers:
             drawn[:, columns] = values
             return done(drawn, their_labels)
 
-        in_order = self.has_drawer and proposed is None and not is_given.any()
-        return _work(self._drawing if in_order else self._guessing, self._layout, steps())
+        return _work(self._guessing, self._layout, steps())
 
     def too_precise(self, call: Call[Any]) -> list[int]:
         """The columns whose given value the data's precision can't hold."""
@@ -162,9 +175,9 @@ class Answers:
                 raise InvalidInput("it is given as missing, which it never was in training", column=column.name)
         return given
 
-    def _parts(self, count: int) -> list[slice]:
+    def _parts(self, count: int, fewest: int = 0) -> list[slice]:
         step = max(1, _VALUES_AT_ONCE // self._layout.width)
-        return [slice(start, min(count, start + step)) for start in range(0, count, step)]
+        return [slice(start, min(count, start + step)) for start in range(0, max(count, fewest), step)]
 
     def _noise(self, call: Call[Any], part: slice) -> Array:
         """With a column to spare, for a fleet's group."""

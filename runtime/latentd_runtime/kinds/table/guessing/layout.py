@@ -20,6 +20,7 @@ from latentd_runtime.kinds.table.schema import CategoryColumn, ColumnSchema, Num
 
 MOST_OPTIONS = 256  # past this many, a column's rarest categories share the last
 _NARROWEST = 0.004  # stretch of ranks that a value takes up
+_TINY = 1e-300
 _APART = 100.0  # columns' ranks lie this far apart on one axis
 
 
@@ -84,14 +85,19 @@ class Layout:
         counts = np.zeros(self.width, int)
         counts[self.is_number] = [len(each.values) for each in ranks]
         self._first, self._last = np.cumsum(counts) - counts, np.cumsum(counts) - 1
-        self._values, self._starts, self._ends = (
+        self._values, self._starts, self._ends, self._steps = (
             np.array([value for each in ranks for value in getattr(each, name)], float)
-            for name in ("values", "starts", "ends")
+            for name in ("values", "starts", "ends", "steps")
         )
         owners = np.repeat(np.arange(self.width), counts)
         self._keys = _paired(owners, self._values)
-        self._axis = (np.stack([self._starts, self._ends], 1) + _APART * owners[:, None]).ravel()
-        self._on_axis = self._values.repeat(2)
+        self._axis = self._starts + _APART * owners
+        # From each listed value to the next, ranks rise evenly. A spike also stands for what is rounded to it.
+        following, is_spike = np.minimum(np.arange(len(owners)) + 1, self._last[owners]), self._ends > self._starts
+        room = np.minimum(self._steps / 4, (self._values[following] / 2 - self._values / 2) / 4)
+        self._lows = self._values / 2 + room * is_spike  # halved, so that no difference overflows
+        self._highs = self._values[following] / 2 - room * is_spike[following]
+        self._rises = np.maximum(self._starts[following] - self._ends, _TINY)
 
     def options_of(self, columns: Array, values: Array) -> Array:
         """-1 for a category, or a gap, that training never saw."""
@@ -104,18 +110,32 @@ class Layout:
         """Where numbers start and end among the ranks. Past a column's range, ranks go on with the logarithm."""
         first, last = self._first[columns], self._last[columns]
         inside = np.clip(values, self._values[first], self._values[last])
-        above = np.searchsorted(self._keys, _paired(columns, inside))
-        below, is_listed = np.maximum(above - 1, first), self._values[above] == inside
+        below = np.searchsorted(self._keys, _paired(columns, inside), "right") - 1
         with np.errstate(all="ignore"):
-            share = (inside / 2 - self._values[below] / 2) / (self._values[above] / 2 - self._values[below] / 2)
+            low, span, reach = self._lows[below], self._highs[below] - self._lows[below], self._steps[below] / 4
+            shares = (np.clip((inside / 2 + side - low) / span, 0, 1) for side in (-reach, reach))
+            starts, ends = (self._ends[below] + self._rises[below] * share for share in shares)
             beyond = np.clip((values - inside) / self._deviations[columns], -1e30, 1e30)
-        between = self._ends[below] + share * (self._starts[above] - self._ends[below])
-        starts, ends = (np.where(is_listed, listed[above], between) for listed in (self._starts, self._ends))
+        is_listed = self._values[below] == inside
+        starts, ends = np.where(is_listed, self._starts[below], starts), np.where(is_listed, self._ends[below], ends)
         if beyond.any():
             further = np.where(beyond > 0, ends, starts) + np.sign(beyond) * np.log1p(np.abs(beyond))
             starts, ends = np.where(beyond == 0, starts, further), np.where(beyond == 0, ends, further)
         padding = np.maximum(_NARROWEST - (ends - starts), 0) / 2
         return starts - padding, ends + padding
+
+    def spikes(self, column: int) -> Array:
+        """Where the listed values of a number column start and end among the ranks."""
+        return np.stack([self._starts, self._ends])[:, self._first[column] : self._last[column] + 1]
+
+    def values_of(self, cells: Array, uniform: Array) -> Array:
+        """The rows that these cells stand for. `uniform` chooses among the categories that share an option."""
+        options, numbers = cells[:, : self.width].astype(np.intp) - 1, np.flatnonzero(self.is_number)
+        values: Array = self.option_values[self.option_starts + options]
+        values += (options == MOST_OPTIONS - 1) * np.floor(uniform * self.sharing)
+        readings = self.values_at(numbers[:, None], cells[:, self.width :].T).T
+        values[:, numbers] = np.where(options[:, numbers] == 0, readings, values[:, numbers])
+        return values
 
     def rank_range(self, columns: Array) -> tuple[Array, Array]:
         return self._starts[self._first[columns]], self._ends[self._last[columns]]
@@ -123,7 +143,13 @@ class Layout:
     def values_at(self, columns: Array, ranks: Array) -> Array:
         """In the data's own precision."""
         ranks = np.clip(ranks, *self.rank_range(columns))
-        return self.rounded(columns, np.interp(ranks + _APART * columns, self._axis, self._on_axis))
+        below = np.searchsorted(self._axis, ranks + _APART * columns, "right") - 1
+        share, steps = np.minimum((ranks - self._ends[below]) / self._rises[below], 1), self._steps[below]
+        with np.errstate(all="ignore"):
+            between = 2 * (self._lows[below] + share * (self._highs[below] - self._lows[below]))
+            between = np.where(steps > 0, np.rint(between / steps) * steps, between)
+        between = np.clip(between, self._values[below], self._values[self._last[columns]])
+        return self.rounded(columns, np.where(share > 0, between, self._values[below]))
 
     def rounded(self, columns: Array, values: Array) -> Array:
         grids = self.grids[columns]

@@ -10,12 +10,13 @@ from latentd_runtime.kinds.table.schema import ColumnSchema
 
 
 class Ranks(Struct, array_like=True):
-    """A number column's distribution. Each value takes up a stretch of the standard normal's axis, which is as
-    long as the value is common. What lies between two values lies evenly between their stretches."""
+    """A number column's distribution. A spike takes up a stretch of the standard normal's axis, which is as long
+    as the value is common, and any other listed value a point. What lies between two values lies evenly there."""
 
     values: list[float]
     starts: list[float]
     ends: list[float]
+    steps: list[float]  # the precision of what lies between each value and the next, or 0
 
 
 class Lookup(Struct, tag="lookup", tag_field="rule"):

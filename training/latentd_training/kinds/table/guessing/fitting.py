@@ -11,17 +11,18 @@ import torch
 
 from latentd.rows import Array
 from latentd_export.graphs import export_graph
-from latentd_runtime.graph_names import DRAWER, GUESSER, ODDS, GraphFile
-from latentd_runtime.kinds.table.guessing.guesser import MOST_STEPS
+from latentd_runtime.graph_names import DRAWER, DRAWN, GUESSER, ODDS, GraphFile
+from latentd_runtime.kinds.table.guessing.guesser import MOST_STEPS, noise_for
 from latentd_runtime.kinds.table.guessing.layout import Layout, Sheet, is_reading, with_label
 from latentd_runtime.kinds.table.guessing.learned import Guessing, Ranks
 from latentd_runtime.kinds.table.schema import ColumnSchema, NumberColumn
 from latentd_runtime.progress import progress
 from latentd_training.data import examples as data
 from latentd_training.data.splits import Split
+from latentd_training.kinds.table.guessing.drawing import Drawing
 from latentd_training.kinds.table.guessing.loop import Examples, train_network
 from latentd_training.kinds.table.guessing.network import Network
-from latentd_training.kinds.table.guessing.plans import Plan, components_for, plan_for
+from latentd_training.kinds.table.guessing.plans import Plan, plan_for
 from latentd_training.kinds.table.guessing.ranks import fit_ranks
 from latentd_training.kinds.table.guessing.rules import drawing_order, find_rules
 from latentd_training.settings import Settings
@@ -29,7 +30,7 @@ from latentd_training.settings import Settings
 _LISTED_VALUES = 2**15  # of all columns' ranks together
 _MOST_ROWS, _MOST_VALUES = 100_000, 2**21
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.07, 600
-_EXPORTED_ROWS = 16
+_EXPORTED_ROWS = 64
 
 
 def fit_guessing(
@@ -43,21 +44,22 @@ def fit_guessing(
     if labelled := len(np.unique(read.labels)) > 1:
         rows = np.column_stack([rows, np.where(read.labels < 0, np.nan, read.labels)[chosen]])
         order = [len(columns), *order]
-    components = components_for(len(rows), len(columns))
-    layout = Layout(with_label(columns, read.classes, labelled), ranks, components)
-    examples = _examples(layout, rows, held_out, order)
-
     names: list[GraphFile] = [GUESSER, DRAWER] if len(columns) <= MOST_STEPS else [GUESSER]
-    sizes = len(rows), len(columns), layout.numbers
-    plans = [plan_for(*sizes, settings.epochs, effort, in_order=name == DRAWER) for name in names]
+    plans = [plan_for(len(rows), len(columns), len(ranks), settings.epochs, effort, name == DRAWER) for name in names]
+    layout = Layout(with_label(columns, read.classes, labelled), ranks, plans[0].components)
+    examples = _examples(layout, rows, held_out, order)
     networks = [Network(layout, examples.cells[:, : layout.width], plan) for plan in plans]
     for drawer in networks[1:]:
         drawer.look_back_only(examples.places)
     _train_side_by_side(networks, plans, examples)
     shown = examples.cells[:_EXPORTED_ROWS]
     inputs = {"cells": networks[0].hiding(shown, torch.rand(len(shown), layout.width) < 0.3).numpy()}
-    graphs = {name: export_graph(network, inputs, ODDS) for name, network in zip(names, networks, strict=True)}
-    return graphs, Guessing(ranks, components, labelled, order, rules)
+    graphs: dict[GraphFile, bytes] = {GUESSER: export_graph(networks[0], inputs, ODDS)}
+    for drawer in networks[1:]:
+        noise = noise_for(0, 0, _EXPORTED_ROWS, layout.width).astype(np.float32)
+        inputs = {"noise": noise, "given": np.zeros((len(noise), 1), np.float32)}
+        graphs[DRAWER] = export_graph(Drawing(drawer, layout, order), inputs, DRAWN)
+    return graphs, Guessing(ranks, layout.components, labelled, order, rules)
 
 
 def _train_side_by_side(networks: list[Network], plans: list[Plan], examples: Examples) -> None:
@@ -95,12 +97,12 @@ def _chosen_rows(width: int, weights: Array | None, split: Split, generator: np.
 
 
 def _ranks(columns: Sequence[ColumnSchema], rows: Array) -> list[Ranks]:
-    budget = int(np.clip(_LISTED_VALUES // len(columns), 16, 256))
-    return [
-        fit_ranks(readings if len(readings := values[is_reading(column, values)]) else np.array([column.low]), budget)
-        for column, values in zip(columns, rows.T, strict=True)
-        if isinstance(column, NumberColumn)
-    ]
+    budget, ranks = int(np.clip(_LISTED_VALUES // len(columns), 16, 1024)), []
+    for column, values in zip(columns, rows.T, strict=True):
+        if isinstance(column, NumberColumn):
+            readings = values[is_reading(column, values)]
+            ranks.append(fit_ranks(readings if len(readings) else np.array([column.low]), column.decimals, budget))
+    return ranks
 
 
 def _examples(layout: Layout, rows: Array, held_out: int, order: list[int]) -> Examples:

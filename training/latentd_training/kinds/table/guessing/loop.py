@@ -15,6 +15,7 @@ from latentd_training.kinds.table.guessing.plans import Plan
 
 _AS_WHILE_DRAWING = 0.15  # the share of rows that are hidden as a sample with given values is
 _DAMPING = 0.35
+_AVERAGING = 12.0  # the weights that are kept are a mean over about the last twelfth of the steps
 _CHECKS = 10
 _LEAST_STEPS_PER_CHECK = 20
 _MOST_CHECKED_CELLS = 2**16
@@ -43,7 +44,7 @@ def train_network(network: Network, plan: Plan, examples: Examples) -> Iterator[
     def hidden_for(count: int) -> Tensor | None:
         return None if network.masks else _hidden(count, examples.places)
 
-    def losses(rows: Tensor, hidden: Tensor | None, damping: float) -> Tensor:
+    def losses(network: Network, rows: Tensor, hidden: Tensor | None, damping: float) -> Tensor:
         cells, stretches = examples.cells[rows], examples.stretches[rows]
         if hidden is None:
             return network.nll(network(cells)[0], cells, stretches).sum(0)
@@ -53,19 +54,20 @@ def train_network(network: Network, plan: Plan, examples: Examples) -> Iterator[
     count, optimiser = len(examples.cells) - examples.held_out, Soap(network, plan.weight_decay, network.masks)
     checked = max(16, min(4 * plan.batch_size, _MOST_CHECKED_CELLS // len(examples.places)))
     trial = count + torch.arange(checked) % examples.held_out, hidden_for(checked)
-    with torch.no_grad():
-        best, kept = losses(*trial, 0), copy.deepcopy(network.state_dict())
+    averaged = copy.deepcopy(network).requires_grad_(False)
+    best, kept = losses(averaged, *trial, 0), copy.deepcopy(network.state_dict())
     for step in range(plan.steps):
         done = (step + 0.5) / plan.steps
         rows = torch.arange(step * plan.batch_size, (step + 1) * plan.batch_size) % count
-        loss = losses(rows, hidden_for(len(rows)), _DAMPING).mean()
+        loss = losses(network, rows, hidden_for(len(rows)), _DAMPING).mean()
         optimiser.step(loss, plan.learning_rate * min(1, done / 0.05, (1 - done) / 0.7))
+        for mean, weight in zip(averaged.parameters(), network.parameters(), strict=True):
+            mean.lerp_(weight.detach(), min(1, _AVERAGING / (step + 1)))
         if (plan.steps - 1 - step) % max(_LEAST_STEPS_PER_CHECK, plan.steps // _CHECKS) == 0:
-            with torch.no_grad():
-                worse = (now := losses(*trial, 0)) - best
+            worse = (now := losses(averaged, *trial, 0)) - best
             # A later network wins unless it is worse by more than chance.
             if worse.mean() < worse.std() / min(checked, examples.held_out) ** 0.5:
-                best, kept = now if worse.mean() < 0 else best, copy.deepcopy(network.state_dict())
+                best, kept = now if worse.mean() < 0 else best, copy.deepcopy(averaged.state_dict())
             yield done
     network.load_state_dict(kept)
     network.requires_grad_(False)

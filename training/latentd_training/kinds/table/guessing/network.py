@@ -13,10 +13,25 @@ from latentd_runtime.kinds.table.guessing.layout import Layout
 from latentd_runtime.kinds.table.guessing.odds import LOG_SCALES
 from latentd_training.kinds.table.guessing.plans import Plan
 
-_LARGEST_LOGIT = 30.0
+LARGEST_LOGIT = 30.0
 _RAMP_HEIGHT = 0.25
 _LOGISTIC_VARIANCE = 3.29  # at a scale of 1
 _UNITS_FOR_A_NUMBER = 4.0  # beside 1 for a category
+
+
+class Ramps:
+    """Each rises over one stretch of ranks, so that a network can learn sharp edges. All are 0 for a hidden cell."""
+
+    def __init__(self, count: int) -> None:
+        edges = torch.special.ndtri(torch.linspace(0.01, 0.99, count + 1))
+        self.slopes = 2 * _RAMP_HEIGHT / edges.diff()
+        self._shifts = -(edges[1:] + edges[:-1]) / 2 * self.slopes
+
+    def __call__(self, ranks: Tensor) -> Tensor:
+        """From [..., 1] to [..., ramps]."""
+        at_rest = self._shifts.clamp(-_RAMP_HEIGHT, _RAMP_HEIGHT)
+        ramps: Tensor = (ranks * self.slopes + self._shifts).clamp(-_RAMP_HEIGHT, _RAMP_HEIGHT) - at_rest
+        return ramps
 
 
 class Network(nn.Module):
@@ -25,25 +40,20 @@ class Network(nn.Module):
     def __init__(self, layout: Layout, options: Tensor, plan: Plan) -> None:
         """`options` are the training rows', counted from 1."""
         super().__init__()
-        self._columns, self._numbers, self._components = layout.width, layout.numbers, layout.components
+        self._columns, self._numbers, self.components = layout.width, layout.numbers, plan.components
         self._starts = torch.from_numpy(layout.option_starts)
         self._owners = torch.from_numpy(np.repeat(np.arange(layout.width), layout.option_counts))
         self._levels = (torch.arange(len(self._owners)) - self._starts[self._owners] + 1).float()
         self._number_columns = torch.from_numpy(np.flatnonzero(layout.is_number))
-        # A number comes as its rank, and as ramps that each rise over one stretch of ranks, for sharp edges.
-        edges = torch.special.ndtri(torch.linspace(0.01, 0.99, plan.ramps + 1))
-        self._ramps, self._slopes = plan.ramps, (2 * _RAMP_HEIGHT / edges.diff()).repeat(self._numbers)
-        self._shifts = -((edges[1:] + edges[:-1]) / 2).repeat(self._numbers) * self._slopes
-        self._ramp_owners = torch.arange(self._numbers).repeat_interleave(plan.ramps) + layout.width
-        self._at_rest = self._shifts.clamp(-_RAMP_HEIGHT, _RAMP_HEIGHT)
+        self.ramps = Ramps(plan.ramps)
 
         sizes = [len(self._owners) + self._numbers * (1 + plan.ramps), *[plan.width] * plan.depth]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes))
-        self.head = nn.Linear(plan.width, len(self._owners) + 3 * self._components * self._numbers)
+        self.head = nn.Linear(plan.width, len(self._owners) + 3 * self.components * self._numbers)
         self.direct: nn.Linear | None = None
         self.masks: list[Tensor] = []
         counts = torch.bincount((options.long() - 1 + self._starts)[options > 0], minlength=len(self._owners))
-        means = 0.8 * torch.special.ndtri((torch.arange(self._components) + 0.5) / self._components)
+        means = 0.8 * torch.special.ndtri((torch.arange(self.components) + 0.5) / self.components)
         log_scale = ((1 - means.square().mean()) / _LOGISTIC_VARIANCE).log() / 2
         mixture = torch.cat([means * 0, means, means * 0 + log_scale]).repeat(self._numbers)
         with torch.no_grad():
@@ -55,11 +65,12 @@ class Network(nn.Module):
         """Cuts weights, so that a column's odds depend only on the columns before it, as in MADE (Germain et al.,
         2015). One pass then trains every step of a draw. `places` are the columns' in the drawing order."""
         numbers, width = places[self._number_columns], self.head.in_features
-        inputs = torch.cat([places[self._owners], numbers, numbers.repeat_interleave(self._ramps)])
-        outputs = torch.cat([places[self._owners], numbers.repeat_interleave(3 * self._components)])[:, None]
+        inputs = torch.cat([places[self._owners], numbers, numbers.repeat_interleave(len(self.ramps.slopes))])
+        outputs = torch.cat([places[self._owners], numbers.repeat_interleave(3 * self.components)])[:, None]
         # Each unit sees the columns up to one place, and so serves the next column first.
         shares = torch.ones(len(places)).index_fill(0, numbers, _UNITS_FOR_A_NUMBER)[1:].cumsum(0)
         units = torch.searchsorted(shares, (torch.arange(width) + 0.5) / width * shares[-1:].sum())
+        self.places = inputs, units, outputs[:, 0]
         self.direct = nn.Linear(len(inputs), len(outputs), bias=False)
         self.direct.weight.zero_()
         inner = [units[:, None] >= units] * (len(self.layers) - 1)
@@ -71,9 +82,8 @@ class Network(nn.Module):
         parts = [(cells.index_select(1, self._owners) == self._levels).float()]
         if self._numbers:
             parts.append(cells[:, self._columns :])
-        if self._numbers and self._ramps:
-            ramps = cells.index_select(1, self._ramp_owners) * self._slopes + self._shifts
-            parts.append(ramps.clamp(-_RAMP_HEIGHT, _RAMP_HEIGHT) - self._at_rest)
+        if self._numbers and len(self.ramps.slopes):
+            parts.append(self.ramps(parts[1][:, :, None]).flatten(1))
         features = torch.cat(parts, 1)
         first, *others = self.layers
         hidden = F.silu(first(features))
@@ -91,12 +101,12 @@ class Network(nn.Module):
         power of its variance (Seitzer et al., 2022)."""
         output, options = output.T.contiguous(), cells[:, : self._columns].T.long()
         logits, mixtures = output.split([len(self._owners), len(output) - len(self._owners)])
-        logits = logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+        logits = logits.clamp(-LARGEST_LOGIT, LARGEST_LOGIT)
         totals = logits.new_zeros(options.shape).index_add(0, self._owners, logits.exp())
         nats: Tensor = totals.log() - logits.gather(0, (options - 1).clamp(min=0) + self._starts[:, None])
         if not self._numbers:
             return nats
-        weights, means, scales = mixtures.view(self._numbers, 3, self._components, -1).unbind(1)
+        weights, means, scales = mixtures.view(self._numbers, 3, self.components, -1).unbind(1)
         weights, sharpness = weights.log_softmax(1), (-scales.clamp(*LOG_SCALES)).exp()
         starts, ends = stretches.permute(1, 2, 0).contiguous()[:, :, None]
         low, high = (starts - means) * sharpness, (ends - means) * sharpness
