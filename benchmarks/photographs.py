@@ -24,23 +24,28 @@ from latentd_runtime.calibration import PValues, fit_calibration
 from latentd_runtime.kinds.image.schema import ImageSchema
 from latentd_training.kinds.photographs.crossfit import Material, learn
 from latentd_training.kinds.photographs.flaws import made_up
-from latentd_training.kinds.photographs.judge import Flawed
+from latentd_training.kinds.photographs.judge import Seen
 from latentd_training.kinds.photographs.loading import DEFAULT, load_backbone
 from latentd_training.kinds.photographs.observation import Patches
 
 RATE, DIRT, VERDICTS = 0.01, 0.05, 10
 MASK_SIZE = (128, 128)
 CASES = ("clean", "5% defective", "10 confirmed defects")
-FIGURES = ["image AUROC", "defects flagged, %", "good flagged, %", "pixel AUROC", "suspects"]
+FIGURES = ["image AUROC", "defects flagged, %", "good flagged, %", "pixel AUROC", "good suspects", "defective ones"]
 
 
 class Product(NamedTuple):
-    training: torch.Tensor
-    test: torch.Tensor
-    flaws: Flawed
-    grid: tuple[int, int]
+    """The training images, and then the test images."""
+
+    patches: Patches
+    pixels: torch.Tensor
+    features: torch.Tensor
+    good: int  # how many are for training
     is_defective: Array
     masks: Array
+
+    def view(self, images: torch.Tensor) -> torch.Tensor:
+        return self.patches.levelled(self.pixels[images])
 
 
 def files_of(name: str, split: str) -> list[Path]:
@@ -52,33 +57,37 @@ def pixels(files: list[Path], shape: Any) -> Array:
 
 
 def described(name: str, schema: ImageSchema) -> Product:
-    files = files_of(name, "test")
-    training, is_defective = (
-        pixels(files_of(name, "train"), schema.shape),
-        np.array([f.parent.name != "good" for f in files]),
-    )
-    patches = Patches(schema, torch.from_numpy(training), load_backbone(DEFAULT))
-    features = patches.described(training), patches.described(pixels(files, schema.shape))
+    training, test = files_of(name, "train"), files_of(name, "test")
+    files, images = training + test, pixels(training + test, schema.shape)
+    patches = Patches(schema, torch.from_numpy(images[: len(training)]), load_backbone(DEFAULT))
+    features = torch.cat([patches.described(part) for part in np.split(images, [len(training)])])
+    is_defective = np.array([file.parent.name != "good" for file in files])
     masks = np.zeros((len(files), *MASK_SIZE), bool)
     drawn = [DATA / name / "masks" / f.parent.name / f"{f.stem}.png" for f in files if f.parent.name != "good"]
     masks[is_defective] = pixels(drawn, MASK_SIZE) > 127
-    flaws = made_up(training, patches.backbone.stride, patches.described)
-    return Product(*features, flaws, patches.grid, is_defective, masks)
+    return Product(patches, torch.from_numpy(images), features, len(training), is_defective, masks)
 
 
 @torch.no_grad()
 def figures(product: Product, case: str, seed: int) -> list[float]:
     """Defects that are moved into training leave the test."""
     torch.manual_seed(seed)
-    generator, count = np.random.default_rng(seed), len(product.training)
-    moved = dict(zip(CASES, (0, round(count * DIRT / (1 - DIRT)), VERDICTS), strict=True))[case]
+    generator, patches = np.random.default_rng(seed), product.patches
+    moved = dict(zip(CASES, (0, round(product.good * DIRT / (1 - DIRT)), VERDICTS), strict=True))[case]
     added = generator.choice(np.flatnonzero(product.is_defective), moved, replace=False)
-    features, none = torch.cat([product.training, product.test[added]]), np.zeros(count + moved, bool)
-    confirmed = (np.arange(count + moved) >= count) & (case == CASES[2])
-    learned = learn(Material(features, product.grid, product.flaws, none, none, confirmed), np.random.default_rng(seed))
+    given = torch.from_numpy(np.concatenate([np.arange(product.good), added]))
+    kept = np.setdiff1d(np.arange(len(product.pixels)), given)
+    confirmed, none = product.is_defective[given] & (case == CASES[2]), np.zeros(len(given), bool)
+
+    def view(images: torch.Tensor) -> torch.Tensor:
+        return product.view(given[images])
+
+    flaws = made_up(view, product.features[given[~confirmed]], patches.backbone.stride, patches.describe)
+    learned = learn(Material(view, product.features[given], patches.grid, flaws, none, none, confirmed), generator)
     p_values = PValues(fit_calibration(learned.scores[~learned.is_suspect & ~confirmed], RATE))
-    kept = np.delete(np.arange(len(product.test)), added)
-    scores, heat = (part.numpy() for part in learned.judge.of(product.test, torch.from_numpy(kept)))
+    test = torch.from_numpy(kept)
+    seen = Seen(product.features[test], torch.cat([learned.spotter(product.view(some)) for some in test.split(8)]))
+    scores, heat = (part.numpy() for part in learned.judge.of(seen, torch.arange(len(test))))
     flagged, is_defective = p_values(scores) <= RATE, product.is_defective[kept]
     maps = np.stack([Image.fromarray(one).resize(MASK_SIZE, Image.Resampling.BILINEAR) for one in heat])
     return [
@@ -86,7 +95,7 @@ def figures(product: Product, case: str, seed: int) -> list[float]:
         100 * flagged[is_defective].mean(),
         100 * flagged[~is_defective].mean(),
         detection(maps[:, 1::4, 1::4].ravel(), product.masks[kept, 1::4, 1::4].ravel())[0],
-        float(learned.is_suspect.sum()),
+        *(float((learned.is_suspect & (product.is_defective[given] == bad)).sum()) for bad in (False, True)),
     ]
 
 

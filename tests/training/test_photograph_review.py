@@ -59,7 +59,7 @@ def test_shots_of_one_part_share_a_fold():
     generator, owners = torch.Generator().manual_seed(0), np.tile(np.arange(20), 3)
     usual, own, noise = (torch.randn(count, 36, 24, generator=generator) for count in (1, 20, 60))
     parts = parts_of(5 * usual + own[owners] + 0.6 * noise)
-    folds = folds_by(parts, np.random.default_rng(0))
+    folds = folds_by(parts, 5, np.random.default_rng(0))
     assert (parts == owners).all() and (folds.reshape(3, 20) == folds[:20]).all() and set(np.bincount(folds)) == {12}
 
 

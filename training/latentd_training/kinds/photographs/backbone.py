@@ -11,7 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 # As shares of a transformer's depth. The layers after the last of these are dropped.
-_DEPTHS = (4 / 12, 5 / 12, 6 / 12, 7 / 12)
+_DEPTHS = (5 / 12, 7 / 12, 9 / 12)
+# For the same cost, deeper layers of fewer patches find more than shallow layers of many.
+_SIDE, _PATCHES_ACROSS = 224, 13
 _MAP_STRIDES = (8, 16)
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 
@@ -19,7 +21,6 @@ _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.
 class Backbone(nn.Module):
     """From [N, 3, H, W] between 0 and 1 to [N, patches, features], with patches in reading order."""
 
-    side = 224
     mean: Tensor
     deviation: Tensor
 
@@ -30,6 +31,7 @@ class Backbone(nn.Module):
         # Swin has patches too, but shrinks its maps in stages as a convolutional network does.
         self._has_stages = hasattr(config, "depths") or not hasattr(config, "num_attention_heads")
         self.stride: int = _MAP_STRIDES[-1] if self._has_stages else int(config.patch_size)
+        self.side = _SIDE if self._has_stages else min(_SIDE, _PATCHES_ACROSS * self.stride)
         if not self._has_stages:
             self._layers = [max(1, round(depth * config.num_hidden_layers)) for depth in _DEPTHS]
             _keep_layers(network, self._layers[-1])

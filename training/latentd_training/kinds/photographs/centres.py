@@ -21,22 +21,25 @@ class Centres(nn.Module):
         some = patches[:4000]
         for _ in range(_SEEDING_ROUNDS):
             if more := min(-(-count // (2 * _SEEDING_ROUNDS)), count - len(self.centres)):
-                gaps = (some - self.centres[self._nearest(some)]).square().sum(1)
+                gaps = (some - self.centres[_nearest(some, self.centres)]).square().sum(1)
                 self.centres = torch.cat([self.centres, some[torch.multinomial(gaps + 1e-9, more)]])
         for _ in range(2):
-            nearest = self._nearest(patches)
+            nearest = _nearest(patches, self.centres)
             sums = torch.zeros_like(self.centres).index_add_(0, nearest, patches)
             self.centres = sums / nearest.bincount(minlength=count).clamp(min=1)[:, None]
-        residuals = patches - self.centres[self._nearest(patches)]
+        residuals = patches - self.centres[_nearest(patches, self.centres)]
         variances, axes = torch.linalg.eigh(residuals.T @ residuals / len(residuals))
         self.whitening = axes / (variances.relu() + _RIDGE * variances.mean() + 1e-6).sqrt()
 
-    def _nearest(self, patches: Tensor) -> Tensor:
-        return (patches @ self.centres.T - 0.5 * (self.centres * self.centres).sum(1)).argmax(1)
-
-    def forward(self, patches: Tensor) -> Tensor:
-        whitened: Tensor = (patches - self.centres[self._nearest(patches)]) @ self.whitening
+    def forward(self, patches: Tensor, centres: Tensor | None = None) -> Tensor:
+        """From its own centres, or from these."""
+        centres = self.centres if centres is None else centres
+        whitened: Tensor = (patches - centres[_nearest(patches, centres)]) @ self.whitening
         return (whitened * whitened).mean(1) + 1e-3
+
+
+def _nearest(patches: Tensor, centres: Tensor) -> Tensor:
+    return (patches @ centres.T - 0.5 * (centres * centres).sum(1)).argmax(1)
 
 
 def rough_centres(patches: Tensor) -> Centres:

@@ -11,16 +11,21 @@ from torch import Tensor
 from latentd.rows import Array
 from latentd_runtime.progress import progress
 from latentd_training.kinds.photographs.centres import rough_centres
-from latentd_training.kinds.photographs.judge import Flawed, Judge
-from latentd_training.kinds.photographs.parts import FOLDS, folds_by, parts_of
+from latentd_training.kinds.photographs.flaws import Flawed, View, joined
+from latentd_training.kinds.photographs.judge import ODDS_WEIGHT, Judge, Seen, standing_out
+from latentd_training.kinds.photographs.parts import folds_by, parts_of
+from latentd_training.kinds.photographs.spotter import Spotter
 
-_SUSPECT = 4.0  # robust deviations above the median
-_MOST_SUSPECTS = 0.15
+_FOLDS = 5
+# A suspect lies this far above the median: in robust deviations, and in the score itself, which is a logarithm.
+_SUSPECT_DEVIATIONS, _SUSPECT_MARGIN = 3.0, 1.15
+_DOUBTED = 0.12  # of the images; the suspects are among them
 _DEFECT_PATCHES = 3
 _DEFECTS_WEIGHT, _ENOUGH_DEFECTS = 0.5, 10  # beside 1 for all made-up flaws
 
 
 class Material(NamedTuple):
+    view: View
     features: Tensor  # [images, patches, values]
     grid: tuple[int, int]
     flaws: Flawed
@@ -31,6 +36,7 @@ class Material(NamedTuple):
 
 
 class Learned(NamedTuple):
+    spotter: Spotter
     judge: Judge
     # For each image:
     scores: Array
@@ -42,62 +48,82 @@ class Learned(NamedTuple):
 @torch.no_grad()
 def learn(material: Material, generator: np.random.Generator) -> Learned:
     parts = parts_of(material.features)
-    folds = folds_by(parts, generator)
-    is_usable = ~material.is_defect & ~material.is_void
+    folds, is_usable = folds_by(parts, _FOLDS, generator), ~material.is_defect & ~material.is_void
+    spotter, seen = _spotted(material, is_usable, folds_by(parts, 2, generator))
 
-    def stand_out(scores: Array) -> Array:
-        limit = _limit(scores[is_usable], len(np.unique(parts[is_usable])))
-        strange: Array = (scores > limit) & is_usable & ~material.is_vouched
-        return strange
+    may_be_doubted = is_usable & ~material.is_vouched
 
-    # Two defects that are alike would each make the other look normal, so the glaring ones teach no fold.
-    flawed, teaches = material.flaws, is_usable & ~stand_out(_rough_scores(material.features, is_usable))
-    scores, heat = _out_of_fold(material, flawed, teaches, folds)
-    if material.is_defect.any():
-        flawed = _with_defects(material, heat)
-        scores, heat = _out_of_fold(material, flawed, teaches, folds)
-    is_suspect = stand_out(scores) | material.is_void
-    judge = _judge(material, flawed, is_usable & ~is_suspect, np.ones(len(folds), bool))
-    return Learned(judge, scores, heat, parts, is_suspect)
+    def plain(scores: Array) -> Array:
+        """A few defects that are alike would make each other look normal, so the strangest images don't teach."""
+        return np.asarray(is_usable & ~(may_be_doubted & (scores > np.quantile(scores[is_usable], 1 - _DOUBTED))))
+
+    scores = _rough_scores(seen, is_usable, material.grid)
+    scores, heat = _out_of_fold(material, seen, plain(scores), folds, "looking for suspects")
+    material = material._replace(flaws=_with_defects(material, heat))
+    scores, heat = _out_of_fold(material, seen, plain(scores), folds, "cross-fitting")
+    is_suspect = may_be_doubted & (scores > _limit(scores[is_usable], len(np.unique(parts[is_usable]))))
+    is_suspect |= material.is_void
+    judge = _judge(material, seen, plain(scores), np.ones(len(folds), bool))
+    return Learned(spotter, judge, scores, heat, parts, is_suspect)
 
 
-def _rough_scores(features: Tensor, is_good: Array) -> Array:
-    each = features.shape[1]
-    places = torch.from_numpy(np.flatnonzero(is_good.repeat(each)))
-    centres = rough_centres(features.flatten(0, 1)[places[torch.randperm(len(places))[:8000]]])
-    return torch.stack([centres(image).max().log() for image in features]).numpy()
+def _indexes(chosen: Array) -> Tensor:
+    return torch.from_numpy(np.flatnonzero(chosen))
+
+
+def _spotted(material: Material, is_good: Array, halves: Array) -> tuple[Spotter, Seen]:
+    taught = [_indexes(own if (own := is_good & (halves == half)).any() else is_good) for half in (0, 1)]
+    spotter, spots = Spotter(material.view, taught, material.grid), torch.empty(material.features.shape[:2])
+    for half in np.unique(halves).tolist():
+        for images in _indexes(halves == half).split(8):
+            spots[images] = spotter.members[1 - half](material.view(images))
+    return spotter, Seen(material.features, spots)
+
+
+def _rough_scores(seen: Seen, is_good: Array, grid: tuple[int, int]) -> Array:
+    """By parts too plain to learn what only a few images show."""
+    places = _indexes(is_good.repeat(seen.features.shape[1]))
+    centres = rough_centres(seen.features.flatten(0, 1)[places[torch.randperm(len(places))[:8000]]])
+    novelty = torch.stack([centres(image) for image in seen.features])
+    heat = (novelty / novelty[is_good].mean(0)).log() + ODDS_WEIGHT * seen.spots.relu()
+    return standing_out(heat.reshape(-1, 1, *grid)).numpy()
 
 
 def _limit(scores: Array, parts: int) -> float:
     """With few parts the spread is uncertain, and the limit lies further out."""
-    low, median, high, most = np.quantile(scores, [0.25, 0.5, 0.75, 1 - _MOST_SUSPECTS])
-    return float(max(median + _SUSPECT * (1 + 5 / parts) * (high - low) / 1.349, most))
+    limit, least = np.inf, np.quantile(scores, 1 - _DOUBTED)
+    for _ in range(3):  # the suspects themselves widen the spread
+        low, median, high = np.quantile(scores[scores <= limit], [0.25, 0.5, 0.75])
+        margin = _SUSPECT_DEVIATIONS * (1 + 3 / parts) * (high - low) / 1.349
+        limit = max(median + max(margin, _SUSPECT_MARGIN), least)
+    return float(limit)
 
 
-def _judge(material: Material, flawed: Flawed, is_good: Array, is_seen: Array) -> Judge:
-    good = torch.from_numpy(np.flatnonzero(is_good & is_seen if (is_good & is_seen).any() else is_good))
-    flawed = flawed.only(torch.from_numpy((is_good | material.is_defect) & is_seen)[flawed.owners])
-    return Judge(material.features, good, torch.from_numpy(material.is_vouched), flawed, material.grid)
+def _judge(material: Material, seen: Seen, is_good: Array, is_shown: Array) -> Judge:
+    good = _indexes(is_good & is_shown if (is_good & is_shown).any() else is_good)
+    flawed = material.flaws.only(torch.from_numpy((is_good | material.is_defect) & is_shown)[material.flaws.owners])
+    return Judge(seen, good, torch.from_numpy(material.is_vouched), flawed, material.grid)
 
 
-def _out_of_fold(material: Material, flawed: Flawed, is_good: Array, folds: Array) -> tuple[Array, Array]:
+def _out_of_fold(material: Material, seen: Seen, is_good: Array, folds: Array, title: str) -> tuple[Array, Array]:
     scores, heat = torch.zeros(len(folds)), torch.zeros(len(folds), *material.grid)
-    with progress("cross-fitting") as report:
+    with progress(title) as report:
         for fold in np.unique(folds).tolist():
-            held = torch.from_numpy(np.flatnonzero(folds == fold))
-            scores[held], heat[held] = _judge(material, flawed, is_good, folds != fold).of(material.features, held)
-            report((fold + 1) / FOLDS, f"{fold + 1} of {FOLDS} folds")
+            held = _indexes(folds == fold)
+            scores[held], heat[held] = _judge(material, seen, is_good, folds != fold).of(seen, held)
+            report((fold + 1) / _FOLDS, f"{fold + 1} of {_FOLDS} folds")
     return scores.numpy(), heat.numpy()
 
 
 def _with_defects(material: Material, heat: Array) -> Flawed:
     """A verdict doesn't say where the defect is, so the image's hottest patches stand for it."""
-    images = torch.from_numpy(np.flatnonzero(material.is_defect))
+    images = _indexes(material.is_defect)
     if not len(images):
         return material.flaws
     hottest = torch.from_numpy(heat)[images].flatten(1).topk(min(_DEFECT_PATCHES, heat[0].size))
     weights = (hottest.values / hottest.values[:, :1]).pow(3).flatten()
     total = _DEFECTS_WEIGHT * min(1, len(images) / _ENOUGH_DEFECTS) * max(float(material.flaws.weights.sum()), 1)
-    patches = material.features[images[:, None], hottest.indices].flatten(0, 1).float()
-    found = Flawed(patches, weights * total / weights.sum(), images.repeat_interleave(hottest.indices.shape[1]))
-    return Flawed(*(torch.cat(pair) for pair in zip(material.flaws, found, strict=True)))
+    patches = material.features[images[:, None], hottest.indices].flatten(0, 1)
+    usual = material.features.mean(0)[hottest.indices.flatten()]
+    owners = images.repeat_interleave(hottest.indices.shape[1])
+    return joined([material.flaws, Flawed(patches, usual, usual, weights * total / weights.sum(), owners)])

@@ -1,96 +1,118 @@
-"""Made-up flaws on good images: spots, lines and regions that are darker, lighter or of another texture."""
+"""Made-up flaws on good images: darker, lighter, or of another colour or texture.
+
+Images are [N, C, H, W], and scaled to a mean of 1."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFilter
+import torch.nn.functional as F
 from torch import Tensor
 
-from latentd.rows import Array
-from latentd_training.kinds.photographs.judge import Flawed
+from latentd_runtime.progress import progress
+from latentd_training.kinds.photographs.shapes import SIDE, shapes
 
-_FLAWED_IMAGES = 100
-_FINE = 3  # shapes are drawn this much larger, for soft edges and for lines thinner than a pixel
-_LEAST_CHANGE = 0.08  # of the image's mean brightness; a fainter change is not taught as a flaw
+View: TypeAlias = Callable[[Tensor], Tensor]  # from indexes to images
 
-
-def with_flaws(image: Array, other: Array, stride: int, generator: np.random.Generator) -> tuple[Array, Array]:
-    """The flawed image, and which of its patches show a flaw."""
-    height, width = image.shape[:2]
-    before, donor = (pixels.reshape(height, width, -1).astype(np.float32) for pixels in (image, other))
-    after, level = before.copy(), max(float(before.mean()), 8.0)
-    flawed = np.zeros((height // stride, width // stride), bool)
-
-    def by_patch(values: Array) -> Array:
-        means: Array = values.reshape(height // stride, stride, width // stride, stride).mean((1, 3))
-        return means
-
-    for shape in [_region] * (generator.random() < 0.5) + [_spot, _spot, _line, _line][generator.integers(2) :]:
-        canvas = Image.new("L", (width * _FINE, height * _FINE))
-        shape(ImageDraw.Draw(canvas), np.array(canvas.size), generator)
-        soft = canvas.reduce(_FINE).filter(
-            ImageFilter.GaussianBlur(generator.uniform(0, 2 if shape is _region else 0.8))
-        )
-        mask = np.asarray(soft, np.float32) / 255
-        filling = _filling(after, donor * level / max(float(donor.mean()), 1.0), shape is _region, generator)
-        change = mask[..., None] * (filling.clip(0, 255) - after)
-        after += change
-        shows = by_patch(np.abs(change).mean(2) > _LEAST_CHANGE * level)
-        flawed |= shows > (0.3 if shape is _region else 0.04)
-    return after.round().astype(np.uint8).reshape(image.shape), flawed.ravel()
+VISIBLE = 0.1  # a fainter change is not taught as a flaw
+_FLAWED_IMAGES, _AT_ONCE = 300, 20
+_SMALL_FLAWS = 4  # for each image, at most
+_KEPT_PATCHES = 48  # of each image
 
 
-def _filling(image: Array, donor: Array, is_large: bool, generator: np.random.Generator) -> Array:
-    """A small flaw needs more contrast than a large one to be a flaw."""
-    strength = generator.uniform(0.1, 0.45) if is_large else generator.uniform(0.25, 1.1)
-    gain = np.exp(strength * generator.choice([-1, 1], p=[0.5, 0.5] if is_large else [0.75, 0.25]))
-    if image.shape[2] == 3 and generator.random() < 0.3:
-        gain = gain * np.exp(generator.normal(0, 0.25, 3))
-    if generator.random() < 0.5:
-        image = np.roll(donor[::-1], generator.integers(image.shape[:2]).tolist(), (0, 1))
-        if generator.random() < 0.3:  # its grain runs the other way
-            image = image[np.arange(image.shape[1]) % image.shape[0]][:, np.arange(image.shape[0]) % image.shape[1]]
-            image = image.transpose(1, 0, 2)
-    filling: Array = (image * gain).astype(np.float32)
-    return filling
+class Flawed(NamedTuple):
+    """Patches that show a flaw, and for each of them:"""
+
+    patches: Tensor
+    unflawed: Tensor  # the same patch without it
+    beside: Tensor  # a sound patch of the same image, which the backbone's attention has touched too
+    weights: Tensor
+    owners: Tensor  # the image that it was made from or found on
+
+    def only(self, kept: Tensor) -> Flawed:
+        return Flawed(*(part[kept] for part in self))
 
 
-def _blob(draw: ImageDraw.ImageDraw, centre: Array, radii: Array, generator: np.random.Generator) -> None:
-    angles = np.sort(generator.uniform(0, 2 * np.pi, 10))
-    corners = np.stack([np.cos(angles), np.sin(angles)], 1) * radii * generator.uniform(0.7, 1.3, (10, 1))
-    draw.polygon((centre + corners).ravel().tolist(), 255)
+def joined(parts: list[Flawed]) -> Flawed:
+    return Flawed(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def _spot(draw: ImageDraw.ImageDraw, size: Array, generator: np.random.Generator) -> None:
-    radii = _FINE * np.exp(generator.uniform(0.8, 2.5) + generator.normal(0, 0.3, 2))
-    _blob(draw, size * generator.uniform(-0.05, 1.05, 2).clip(0, 1), radii, generator)
+def uniform(count: int, low: float = 0.0, high: float = 1.0) -> Tensor:
+    """One number for each image."""
+    return torch.empty(count, 1, 1, 1).uniform_(low, high)
 
 
-def _region(draw: ImageDraw.ImageDraw, size: Array, generator: np.random.Generator) -> None:
-    centre, radii = size * generator.random(2), size * np.exp(generator.uniform(-2.3, -0.6, 2))
-    if generator.random() < 0.5:
-        _blob(draw, centre, radii, generator)
+def some_of(masks: Tensor, count: int) -> Tensor:
+    return masks[torch.randint(len(masks), (count,))]
+
+
+def changes(images: Tensor, donors: Tensor, masks: Tensor, are_regions: bool) -> Tensor:
+    """What a flaw in each mask adds. A small flaw needs more contrast than a large one to be a flaw."""
+    count = len(images)
+    donors = donors * images.mean((2, 3), True) / (donors.mean((2, 3), True) + 0.02)
+    filling = torch.where(uniform(count) < 0.5, images, donors)
+    if are_regions:
+        smooth = F.avg_pool2d(filling, 5, 1, 2, count_include_pad=False)
+        filling, strength = smooth.lerp(filling, uniform(count, -1.2, 1).exp()), uniform(count, -0.45, 0.45)
     else:
-        draw.rectangle([*(centre - radii), *(centre + radii)], 255)
+        strength = uniform(count, 0.3, 1.2) * torch.where(uniform(count) < 0.8, -1, 1)
+    if images.shape[1] == 3:
+        strength = strength + 0.25 * torch.randn(count, 3, 1, 1) * (uniform(count) < 0.3)
+    return masks * (filling * strength.exp() - images)
 
 
-def _line(draw: ImageDraw.ImageDraw, size: Array, generator: np.random.Generator) -> None:
-    steps = int(generator.integers(5, 20))
-    angles = generator.uniform(0, 2 * np.pi) + generator.normal(0, generator.uniform(0, 0.6), steps)
-    path = size * generator.random(2) + 4 * _FINE * np.stack([np.cos(angles), np.sin(angles)], 1).cumsum(0)
-    draw.line(path.ravel().tolist(), 255, int(generator.integers(2, 3 * _FINE)))
+def _scattered(count: int, height: int, width: int) -> Tensor:
+    """A small shape for each image, anywhere on it and as likely at an edge."""
+    masks = torch.zeros(count, 1, height + SIDE, width + SIDE)
+    for mask, shape in zip(masks, some_of(shapes()[0], count), strict=True):
+        top, left = (int(torch.randint(side + 1, ())) for side in (height, width))
+        mask[:, top : top + SIDE, left : left + SIDE] = shape
+    return masks[:, :, SIDE // 2 : -SIDE // 2, SIDE // 2 : -SIDE // 2]
 
 
-def made_up(images: Array, stride: int, describe: Callable[[Array], Tensor]) -> Flawed:
-    """The flawed patches of up to a hundred of the images. They are the same flaws for every seed."""
-    generator = np.random.default_rng(0)
-    owners = np.linspace(0, len(images) - 1, min(_FLAWED_IMAGES, 4 * len(images))).astype(np.int64)
-    made = [with_flaws(images[owner], images[generator.integers(len(images))], stride, generator) for owner in owners]
-    flawed = torch.from_numpy(np.stack([marks for _, marks in made]))
-    which = flawed.nonzero()[:, 0]
+def with_flaws(images: Tensor, donors: Tensor, stride: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The flawed images, and by patch: how much it teaches, and whether no flaw is near."""
+    count, _, height, width = images.shape
+    masks = (F.interpolate(some_of(shapes()[1], count), (height, width), mode="bilinear") - 0.5) * uniform(count, 1, 4)
+    masks = (masks + 0.5).clamp(0, 1)
+    masks *= (uniform(count) < 0.6) & (masks.mean((2, 3), True) < 0.5)
+    change = changes(images, donors, masks, are_regions=True)
+    shows = change.abs().mean((1, 2, 3), True) > 0.3 * VISIBLE * masks.mean((2, 3), True)
+    images, touched = images + change, masks
+    large, small = (F.avg_pool2d(masks, stride) > 0.3) & shows, torch.tensor(False)
+    for _ in range(_SMALL_FLAWS):
+        masks = _scattered(count, height, width) * (uniform(count) < 0.75)
+        change = changes(images, donors, masks, are_regions=False)
+        small = small | (F.avg_pool2d((change.abs().mean(1, True) > VISIBLE).float(), stride) > 0.025)
+        images, touched = images + change, touched + masks
     # A large flaw has many patches, and would drown the small ones.
-    weights = flawed.sum(1)[which].float().rsqrt()
-    return Flawed(describe(np.stack([image for image, _ in made]))[flawed], weights, torch.from_numpy(owners)[which])
+    weights = sum(marks / marks.sum((2, 3), True).clamp(min=1).sqrt() for marks in (small, large & ~small))
+    return (
+        images,
+        torch.as_tensor(weights).flatten(1),
+        F.max_pool2d(touched, 3 * stride, stride, stride).flatten(1) == 0,
+    )
+
+
+def made_up(view: View, features: Tensor, stride: int, describe: Callable[[Tensor], Tensor]) -> Flawed:
+    """`features` are what `describe` makes of the images."""
+    found: list[Flawed] = []
+    count = min(_FLAWED_IMAGES, 10 * len(features))
+    with progress("making up flaws") as report:
+        for owners in torch.linspace(0, len(features) - 1, count).long().split(_AT_ONCE):
+            report(len(found) * _AT_ONCE / count, f"{len(found) * _AT_ONCE} of {count} images")
+            images, weights, is_sound = with_flaws(
+                view(owners), view(torch.randint(len(features), owners.shape)), stride
+            )
+            described = describe(images)
+            kept = (weights * _KEPT_PATCHES / weights.sum(1, True).clamp(min=1e-9)).clamp(max=1)
+            which, places = (torch.rand(kept.shape) < kept).nonzero().T
+            unflawed = features[owners[which], places]
+            others = torch.multinomial(is_sound[which] + 1e-9, 1)[:, 0]
+            beside = torch.where(is_sound[which, others, None], described[which, others], unflawed)
+            found.append(
+                Flawed(described[which, places], unflawed, beside, (weights / kept)[which, places], owners[which])
+            )
+    return joined(found)

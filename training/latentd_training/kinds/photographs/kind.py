@@ -85,15 +85,19 @@ class PhotographKind(Kind):
         self._patches = patches = Patches(self.schema, torch.from_numpy(given), self._backbone)
         try:
             self._features = patches.to(device).described(self.tensor)
-            flaws = made_up(given, self._backbone.stride, patches.described) if self.settings.score == "auto" else None
+            if self.settings.score != "auto":
+                return
+            flaws = made_up(self._view, self._features[: self._given], self._backbone.stride, patches.describe)
         finally:
             patches.cpu()
-        if flaws is not None:
-            self._details = in_batches(lambda rows: detail(patches.images(rows)), torch.from_numpy(self.tensor))
-            is_void = (VoidFrames(self._details, _MOST_VOID_SHARE)(self._details) > 0).numpy() & (said < 0)
-            material = Material(self._features, patches.grid, flaws, is_void, said == 0, said == 1)
-            self._learned = learn(material, np.random.default_rng(self.settings.seed))
-            self._good = np.flatnonzero((said != 1) & ~self._learned.is_suspect)
+        self._details = in_batches(lambda rows: detail(patches.images(rows)), torch.from_numpy(self.tensor))
+        is_void = (VoidFrames(self._details, _MOST_VOID_SHARE)(self._details) > 0).numpy() & (said < 0)
+        material = Material(self._view, self._features, patches.grid, flaws, is_void, said == 0, said == 1)
+        self._learned = learn(material, np.random.default_rng(self.settings.seed))
+        self._good = np.flatnonzero((said != 1) & ~self._learned.is_suspect)
+
+    def _view(self, images: Tensor) -> Tensor:
+        return self._patches.levelled(torch.from_numpy(self.tensor)[images])
 
     def split(self, generator: np.random.Generator) -> Split:
         if self._learned is None:
@@ -125,7 +129,8 @@ class PhotographKind(Kind):
 
     def default_score(self, trained: Trained) -> Score:
         assert self._learned is not None
-        return PatchScore(trained.vae, self._learned.judge, VoidFrames(self._details[self._good], 0))
+        void = VoidFrames(self._details[self._good], 0)
+        return PatchScore(trained.vae, self._learned.spotter, self._learned.judge, void)
 
     def normal_scores(self, score: Score, scorer: RunScorer, parts: Split) -> tuple[Array, Array | None]:
         if self._learned is None:
@@ -135,7 +140,7 @@ class PhotographKind(Kind):
     def facts(self) -> dict[str, Any]:
         facts = {**super().facts(), "backbone": self._name}
         if self._learned:
-            _, scores, _, parts, is_suspect = self._learned
+            *_, scores, _, parts, is_suspect = self._learned
             given = np.union1d(self._good[self._good < self._given], np.flatnonzero(is_suspect))
             scores, parts, rate = scores[given], parts[given], self.settings.false_alarm_rate
             facts["suspect_images"], facts["different_parts"] = len(self._suspects()), len(np.unique(parts))

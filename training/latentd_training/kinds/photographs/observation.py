@@ -30,7 +30,7 @@ class Patches(Observation):
         self.grid = (schema.height // backbone.stride, schema.width // backbone.stride)
         self.examples_per_row = self.grid[0] * self.grid[1]
         self._brightness = max(1.0, float(rows[:: max(1, len(rows) // 64)].float().mean())) / 255
-        self.shape = (self._unscaled(rows[:1]).shape[1],)
+        self.shape = (self._unscaled(self.levelled(rows[:1])).shape[1],)
         self.likelihood = ColumnGaussian(self.shape[0])
         self.register_buffer("centre", torch.zeros(self.shape))
         self.register_buffer("spread", torch.ones(self.shape))
@@ -39,25 +39,33 @@ class Patches(Observation):
     def images(self, rows: Tensor) -> Tensor:
         return (rows.reshape(-1, *self._image_shape) if self._image_shape[0] == 1 else rows.permute(0, 3, 1, 2)).float()
 
-    def _unscaled(self, rows: Tensor) -> Tensor:
+    def levelled(self, rows: Tensor) -> Tensor:
+        """Scaled to a mean of 1. Exposure varies from shot to shot, and is no defect."""
         images = self.images(rows)
-        # Exposure varies from shot to shot, and is no defect.
-        gain = self._brightness / images.flatten(1).mean(1).clamp(min=1)
-        features: Tensor = self.backbone(images * gain.reshape(-1, 1, 1, 1))
+        return images / images.flatten(1).mean(1).clamp(min=1).reshape(-1, 1, 1, 1)
+
+    def _unscaled(self, images: Tensor) -> Tensor:
+        features: Tensor = self.backbone(images * self._brightness)
         return features.reshape(-1, int(features.shape[2]))
 
     def features(self, rows: Tensor) -> Tensor:
-        return (self._unscaled(rows) - self.centre) / self.spread
+        return (self._unscaled(self.levelled(rows)) - self.centre) / self.spread
 
     @torch.no_grad()
+    def describe(self, images: Tensor) -> Tensor:
+        """From levelled images to [images, patches, values], on the CPU."""
+        batches = images.split(max(1, _BATCH_PATCHES // self.examples_per_row))
+        features = torch.cat([self._unscaled(some.to(self.centre.device)) for some in batches])
+        return ((features - self.centre) / self.spread).reshape(len(images), self.examples_per_row, -1).cpu()
+
     def described(self, rows: Array) -> Tensor:
-        """[images, patches, values], on the CPU. The first images given set the features' scale."""
+        """The same for rows. The first that are given set the features' scale."""
         described = torch.empty(len(rows), self.examples_per_row, self.shape[0])
         step = max(1, _BATCH_PATCHES // self.examples_per_row)
         with progress("describing patches") as report:
             for start in range(0, len(rows), step):
-                some = torch.from_numpy(rows[start : start + step]).to(self.centre.device)
-                described[start : start + step] = self.features(some).reshape(-1, *described.shape[1:]).cpu()
+                some = torch.from_numpy(rows[start : start + step])
+                described[start : start + step] = self.describe(self.levelled(some))
                 report(min(1, (start + step) / len(rows)), f"{start:,} of {len(rows):,} images")
         if not self._has_scale:
             sample = described[:: -(-len(rows) // _SCALING_IMAGES)].flatten(0, 1)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from latentd.rows import Array
 
-FOLDS = 5
 _DIRECTIONS = 64
 _SAME_PART = 0.25  # shots of one part correlate at about 0.75, and different parts at under 0.1
 _LARGEST_SHARE = 0.25
@@ -38,9 +37,9 @@ def parts_of(features: Tensor) -> Array:
     return parts if parts.max() else np.arange(len(parts))
 
 
-def folds_by(parts: Array, generator: np.random.Generator) -> Array:
+def folds_by(parts: Array, count: int, generator: np.random.Generator) -> Array:
     """The largest parts first, each to the fold that is smallest so far."""
-    sizes, filled = np.bincount(parts), np.zeros(FOLDS)
+    sizes, filled = np.bincount(parts), np.zeros(count)
     folds = np.zeros(len(sizes), np.int64)
     for part in np.argsort(generator.random(len(sizes)) - sizes):
         folds[part] = filled.argmin()

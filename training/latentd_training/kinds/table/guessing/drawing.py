@@ -45,9 +45,9 @@ class _Step(nn.Module):
         earlier, known, own = by_place[inputs[by_place] < place], by_place[inputs[by_place] <= place], outputs == place
         self._bias, self._direct = network.head.bias[own, None], network.direct.weight[own][:, earlier]
         self._head = network.head.weight[own][:, units < place]
-        sources = [known, *[units <= place] * (len(network.layers) - 1)]
+        is_new, sources = units == place, [known, *[units <= place] * (len(network.layers) - 1)]
         self._layers = [
-            (layer.weight[units == place][:, source], layer.bias[units == place, None])
+            (layer.get_parameter("weight")[is_new][:, source], layer.get_parameter("bias")[is_new, None])
             for layer, source in zip(network.layers, sources, strict=True)
         ]
         self._levels = torch.arange(1.0, layout.option_counts[column] + 1)[:, None]
@@ -91,7 +91,7 @@ class _Step(nn.Module):
         if not len(self._starts):
             return rank
         is_inside = ((rank >= self._starts) & (rank <= self._ends)).float()
-        return rank * (1 - is_inside.sum(0, True)) + ((self._starts + self._ends).T / 2) @ is_inside
+        return torch.add(rank * (1 - is_inside.sum(0, True)), ((self._starts + self._ends).T / 2) @ is_inside)
 
     def _grown(self, seen: list[Tensor], features: list[Tensor]) -> list[Tensor]:
         grown, new = [torch.cat(seen[:1] + features)], None

@@ -52,6 +52,7 @@ class Network(nn.Module):
         self.head = nn.Linear(plan.width, len(self._owners) + 3 * self.components * self._numbers)
         self.direct: nn.Linear | None = None
         self.masks: list[Tensor] = []
+        self.places: list[Tensor] = []  # in the drawing order: of each input, unit and output
         counts = torch.bincount((options.long() - 1 + self._starts)[options > 0], minlength=len(self._owners))
         means = 0.8 * torch.special.ndtri((torch.arange(self.components) + 0.5) / self.components)
         log_scale = ((1 - means.square().mean()) / _LOGISTIC_VARIANCE).log() / 2
@@ -70,7 +71,7 @@ class Network(nn.Module):
         # Each unit sees the columns up to one place, and so serves the next column first.
         shares = torch.ones(len(places)).index_fill(0, numbers, _UNITS_FOR_A_NUMBER)[1:].cumsum(0)
         units = torch.searchsorted(shares, (torch.arange(width) + 0.5) / width * shares[-1:].sum())
-        self.places = inputs, units, outputs[:, 0]
+        self.places = [inputs, units, outputs[:, 0]]
         self.direct = nn.Linear(len(inputs), len(outputs), bias=False)
         self.direct.weight.zero_()
         inner = [units[:, None] >= units] * (len(self.layers) - 1)
