@@ -44,7 +44,7 @@ def fit_calibration(scores: Array, false_alarm_rate: float, hottest: Array | Non
     # A new row passes the r-th highest of n with probability r / (n + 1).
     shares = (count - np.searchsorted(ordered, knots)) / (count + 1)
 
-    highest = min(count - 1, max(10, count // 100))
+    highest = min(count // 2, max(10, count // 100))
     excess = float((ordered[-highest:] - ordered[-highest - 1]).mean())
     # Duplicates may leave no excess at all, and then rounding alone must not raise an alarm.
     least_scale = max(0.1 * float(ordered.std()), 1e-3 * abs(float(ordered[-1])), 1e-9)

@@ -14,6 +14,7 @@ from latentd_runtime.kinds.table.guessing.odds import LOG_SCALES
 from latentd_training.kinds.table.guessing.plans import Plan
 
 LARGEST_LOGIT = 30.0
+_DEPTH = 3
 _RAMP_HEIGHT = 0.25
 _LOGISTIC_VARIANCE = 3.29  # at a scale of 1
 _UNITS_FOR_A_NUMBER = 4.0  # beside 1 for a category
@@ -47,7 +48,7 @@ class Network(nn.Module):
         self._number_columns = torch.from_numpy(np.flatnonzero(layout.is_number))
         self.ramps = Ramps(plan.ramps)
 
-        sizes = [len(self._owners) + self._numbers * (1 + plan.ramps), *[plan.width] * plan.depth]
+        sizes = [len(self._owners) + self._numbers * (1 + plan.ramps), *[plan.width] * _DEPTH]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes))
         self.head = nn.Linear(plan.width, len(self._owners) + 3 * self.components * self._numbers)
         self.direct: nn.Linear | None = None
