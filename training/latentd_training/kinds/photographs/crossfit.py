@@ -18,8 +18,9 @@ from latentd_training.kinds.photographs.spotter import Spotter
 
 _FOLDS = 5
 # A suspect lies this far above the median: in robust deviations, and in the score itself, which is a logarithm.
-_SUSPECT_DEVIATIONS, _SUSPECT_MARGIN = 3.0, 1.15
+_SUSPECT_DEVIATIONS, _SUSPECT_MARGIN = 3.0, 1.2
 _DOUBTED = 0.12  # of the images; the suspects are among them
+_FIRST_EFFORT = 0.3  # of the spotter that only helps to find them
 _DEFECT_PATCHES = 3
 _DEFECTS_WEIGHT, _ENOUGH_DEFECTS = 0.5, 10  # beside 1 for all made-up flaws
 
@@ -49,17 +50,17 @@ class Learned(NamedTuple):
 def learn(material: Material, generator: np.random.Generator) -> Learned:
     parts = parts_of(material.features)
     folds, is_usable = folds_by(parts, _FOLDS, generator), ~material.is_defect & ~material.is_void
-    spotter, seen = _spotted(material, is_usable, folds_by(parts, 2, generator))
-
-    may_be_doubted = is_usable & ~material.is_vouched
+    halves, may_be_doubted = folds_by(parts, 2, generator), is_usable & ~material.is_vouched
 
     def plain(scores: Array) -> Array:
         """A few defects that are alike would make each other look normal, so the strangest images don't teach."""
         return np.asarray(is_usable & ~(may_be_doubted & (scores > np.quantile(scores[is_usable], 1 - _DOUBTED))))
 
+    _, seen = _spotted(material, is_usable, halves, _FIRST_EFFORT)
     scores = _rough_scores(seen, is_usable, material.grid)
     scores, heat = _out_of_fold(material, seen, plain(scores), folds, "looking for suspects")
     material = material._replace(flaws=_with_defects(material, heat))
+    spotter, seen = _spotted(material, plain(scores), halves, 1.0)
     scores, heat = _out_of_fold(material, seen, plain(scores), folds, "cross-fitting")
     is_suspect = may_be_doubted & (scores > _limit(scores[is_usable], len(np.unique(parts[is_usable]))))
     is_suspect |= material.is_void
@@ -71,9 +72,10 @@ def _indexes(chosen: Array) -> Tensor:
     return torch.from_numpy(np.flatnonzero(chosen))
 
 
-def _spotted(material: Material, is_good: Array, halves: Array) -> tuple[Spotter, Seen]:
+def _spotted(material: Material, is_good: Array, halves: Array, effort: float) -> tuple[Spotter, Seen]:
     taught = [_indexes(own if (own := is_good & (halves == half)).any() else is_good) for half in (0, 1)]
-    spotter, spots = Spotter(material.view, taught, material.grid), torch.empty(material.features.shape[:2])
+    spotter = Spotter(material.view, taught, material.grid, effort)
+    spots = torch.empty(material.features.shape[:2])
     for half in np.unique(halves).tolist():
         for images in _indexes(halves == half).split(8):
             spots[images] = spotter.members[1 - half](material.view(images))

@@ -48,14 +48,14 @@ class _Member(nn.Module):
 
 
 class Spotter(nn.Module):
-    def __init__(self, view: View, halves: Sequence[Tensor], grid: tuple[int, int]) -> None:
+    def __init__(self, view: View, halves: Sequence[Tensor], grid: tuple[int, int], effort: float) -> None:
         """Each member learns from one half of the images, and so can judge the other half as new."""
         super().__init__()
         self.members = nn.ModuleList()
         with progress("learning flaws") as report:
             for index, images in enumerate(halves):
                 member = _Member(view(images[:1]).shape[1], grid)
-                for done in _train(member.layers, view, images):
+                for done in _train(member.layers, view, images, effort):
                     report((index + done) / len(halves), "")
                 self.members.append(member.eval().requires_grad_(False))
                 member.usual = usual_odds(member(_pool(view, images)))
@@ -74,10 +74,10 @@ def _pool(view: View, images: Tensor) -> Tensor:
     return _large_enough(view(images[torch.randperm(len(images))[:_POOL_IMAGES]]))
 
 
-def _train(network: nn.Module, view: View, images: Tensor) -> Iterator[float]:
+def _train(network: nn.Module, view: View, images: Tensor, effort: float) -> Iterator[float]:
     """Yields the share that is done, now and then."""
     crops = len(images) * view(images[:1])[0, 0].numel() / SIDE**2
-    steps = min(max(round(_EPOCHS * crops / (_SMALL + _REGIONS)), _FEWEST_STEPS), _MOST_STEPS)
+    steps = max(round(effort * min(_EPOCHS * crops / (_SMALL + _REGIONS), _MOST_STEPS)), _FEWEST_STEPS)
     optimiser = torch.optim.AdamW(network.parameters(), _RATE, weight_decay=0.05, fused=True)
     for step in range(steps):
         if step % _POOL_STEPS == 0:
