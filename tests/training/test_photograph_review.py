@@ -55,6 +55,31 @@ def test_suspects_are_named_and_neither_teach_nor_set_the_threshold(mixed):
     assert model.score(plates(6, 2, "red")).anomaly.all() and model.score(plates(200, 3)).anomaly.mean() < 0.04
 
 
+def holed(images, depth):
+    for index, image in enumerate(images):
+        image[26:30, 6 + 4 * (index % 9) :][:, :4] -= depth
+    return images
+
+
+def test_defects_that_are_alike_do_not_vouch_for_each_other(options):
+    model = train(np.concatenate([plates(76, 0), holed(plates(4, 1), 90)]), **options)
+    assert model.manifest.training["suspect_images"] == 4
+    holes, stains = (model.score(holed(plates(18, 2), depth)) for depth in (90, 15))
+    assert holes.anomaly.all() and holes.score.min() > stains.score.max()
+
+
+def test_a_hole_that_every_part_has_is_no_flaw(options):
+    def drilled(images):
+        images[:, 34:40, 34:40] = 10
+        return images
+
+    model = train(drilled(plates(40, 0)), **options)
+    assert model.score(drilled(plates(100, 1))).anomaly.mean() < 0.05
+    marked = model.score(drilled(plates(6, 2, "red")), boxes=True)
+    assert marked.anomaly.all() and all(boxes[0].top < 16 for boxes in marked.boxes)
+    assert model.score(plates(6, 3)).anomaly.all()  # where it is missing
+
+
 def test_shots_of_one_part_share_a_fold():
     generator, owners = torch.Generator().manual_seed(0), np.tile(np.arange(20), 3)
     usual, own, noise = (torch.randn(count, 36, 24, generator=generator) for count in (1, 20, 60))

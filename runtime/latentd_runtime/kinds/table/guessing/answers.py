@@ -27,6 +27,7 @@ from latentd_runtime.stages import Stage, Work
 # Takes drawn rows, as the graphs take them, and their labels.
 Drawn: TypeAlias = Callable[[Array, Array], Result | Work]
 
+_BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))  # a draw may have been rounded up
 _VALUES_AT_ONCE = 2**17  # so that memory does not grow with a call, and a step's arrays stay in the cache
 
 
@@ -75,6 +76,7 @@ class Answers:
     def draw(self, call: Call[Any], labels: Array, done: Drawn) -> Work:
         """Whole rows from the drawer. The few cells that break a rule are then drawn again."""
         noise = np.concatenate([self._noise(call, part).astype(np.float32) for part in self._parts(call.count, 1)])
+        noise = np.minimum(noise, _BELOW_ONE)
 
         def finish(outputs: Sequence[Array]) -> Result | Work:
             inner = self._layout.values_of(outputs[0], noise[:, :-1, 1])
