@@ -1,4 +1,4 @@
-"""A small classifier of patches, which learns good ones against made-up flaws and confirmed defects."""
+"""A small classifier of patches, which learns good ones against made-up flaws."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from latentd.rows import Array
 from latentd_runtime.progress import progress
 from latentd_training.kinds.photographs.centres import rough_centres
-from latentd_training.kinds.photographs.flaws import Flawed, View, joined
+from latentd_training.kinds.photographs.flaws import Flawed, View
 from latentd_training.kinds.photographs.judge import ODDS_WEIGHT, Judge, Seen, standing_out
 from latentd_training.kinds.photographs.parts import folds_by, parts_of
 from latentd_training.kinds.photographs.spotter import Spotter
@@ -22,7 +22,6 @@ _SUSPECT_DEVIATIONS, _SUSPECT_MARGIN = 3.0, 1.2
 _DOUBTED = 0.12  # of the images; the suspects are among them
 _FIRST_EFFORT = 0.3  # of the spotter that only helps to find them
 _DEFECT_PATCHES = 3
-_DEFECTS_WEIGHT, _ENOUGH_DEFECTS = 0.5, 10  # beside 1 for all made-up flaws
 
 
 class Material(NamedTuple):
@@ -34,6 +33,7 @@ class Material(NamedTuple):
     is_void: Array
     is_vouched: Array  # a reviewer has called it normal
     is_defect: Array  # a reviewer has called it an anomaly
+    defect_places: Tensor | None = None  # of the patches that stand for its defect, if it has one
 
 
 class Learned(NamedTuple):
@@ -59,7 +59,9 @@ def learn(material: Material, generator: np.random.Generator) -> Learned:
     _, seen = _spotted(material, is_usable, halves, _FIRST_EFFORT)
     scores = _rough_scores(seen, is_usable, material.grid)
     scores, heat = _out_of_fold(material, seen, plain(scores), folds, "looking for suspects")
-    material = material._replace(flaws=_with_defects(material, heat))
+    # A verdict doesn't say where the defect is, so the image's hottest patches stand for it.
+    hottest = torch.from_numpy(heat).flatten(1).topk(min(_DEFECT_PATCHES, heat[0].size)).indices
+    material = material._replace(defect_places=hottest)
     spotter, seen = _spotted(material, plain(scores), halves, 1.0)
     scores, heat = _out_of_fold(material, seen, plain(scores), folds, "cross-fitting")
     is_suspect = may_be_doubted & (scores > _limit(scores[is_usable], len(np.unique(parts[is_usable]))))
@@ -103,8 +105,11 @@ def _limit(scores: Array, parts: int) -> float:
 
 def _judge(material: Material, seen: Seen, is_good: Array, is_shown: Array) -> Judge:
     good = _indexes(is_good & is_shown if (is_good & is_shown).any() else is_good)
-    flawed = material.flaws.only(torch.from_numpy((is_good | material.is_defect) & is_shown)[material.flaws.owners])
-    return Judge(seen, good, torch.from_numpy(material.is_vouched), flawed, material.grid)
+    flawed = material.flaws.only(torch.from_numpy(is_good & is_shown)[material.flaws.owners])
+    defects, confirmed = seen.features[0, :0], _indexes(material.is_defect & is_shown)
+    if material.defect_places is not None:
+        defects = seen.features[confirmed[:, None], material.defect_places[confirmed]].flatten(0, 1)
+    return Judge(seen, good, torch.from_numpy(material.is_vouched), flawed, defects, material.grid)
 
 
 def _out_of_fold(material: Material, seen: Seen, is_good: Array, folds: Array, title: str) -> tuple[Array, Array]:
@@ -115,17 +120,3 @@ def _out_of_fold(material: Material, seen: Seen, is_good: Array, folds: Array, t
             scores[held], heat[held] = _judge(material, seen, is_good, folds != fold).of(seen, held)
             report((fold + 1) / _FOLDS, f"{fold + 1} of {_FOLDS} folds")
     return scores.numpy(), heat.numpy()
-
-
-def _with_defects(material: Material, heat: Array) -> Flawed:
-    """A verdict doesn't say where the defect is, so the image's hottest patches stand for it."""
-    images = _indexes(material.is_defect)
-    if not len(images):
-        return material.flaws
-    hottest = torch.from_numpy(heat)[images].flatten(1).topk(min(_DEFECT_PATCHES, heat[0].size))
-    weights = (hottest.values / hottest.values[:, :1]).pow(3).flatten()
-    total = _DEFECTS_WEIGHT * min(1, len(images) / _ENOUGH_DEFECTS) * max(float(material.flaws.weights.sum()), 1)
-    patches = material.features[images[:, None], hottest.indices].flatten(0, 1)
-    usual = material.features.mean(0)[hottest.indices.flatten()]
-    owners = images.repeat_interleave(hottest.indices.shape[1])
-    return joined([material.flaws, Flawed(patches, usual, usual, weights * total / weights.sum(), owners)])

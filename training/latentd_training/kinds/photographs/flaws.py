@@ -23,20 +23,16 @@ _KEPT_PATCHES = 48  # of each image
 
 
 class Flawed(NamedTuple):
-    """Patches that show a flaw, and for each of them:"""
+    """Patches that show a made-up flaw, and for each of them:"""
 
     patches: Tensor
     unflawed: Tensor  # the same patch without it
     beside: Tensor  # a sound patch of the same image, which the backbone's attention has touched too
     weights: Tensor
-    owners: Tensor  # the image that it was made from or found on
+    owners: Tensor  # the image that it was made from
 
     def only(self, kept: Tensor) -> Flawed:
         return Flawed(*(part[kept] for part in self))
-
-
-def joined(parts: list[Flawed]) -> Flawed:
-    return Flawed(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def uniform(count: int, low: float = 0.0, high: float = 1.0) -> Tensor:
@@ -115,4 +111,4 @@ def made_up(view: View, features: Tensor, stride: int, describe: Callable[[Tenso
             found.append(
                 Flawed(described[which, places], unflawed, beside, (weights / kept)[which, places], owners[which])
             )
-    return joined(found)
+    return Flawed(*map(torch.cat, zip(*found, strict=True)))

@@ -16,6 +16,7 @@ _SAMPLED_PATCHES = 60_000
 _MOST_STEPS = 900
 ODDS_WEIGHT = 0.09
 _PARDONED_PATCHES = 4
+_LIKENESS_WEIGHT, _LIKENESS_REACH = 1.5, 0.3  # of a patch to a confirmed defect
 _WORST_SHARE = 0.008
 _PLACE_IMAGES, _PRIOR_IMAGES = 64, 10
 _BROAD_GAIN, _BROAD_LIFT = 3.0, 1.0
@@ -45,10 +46,12 @@ def standing_out(heat: Tensor) -> Tensor:
 
 
 class Judge(nn.Module):
-    def __init__(self, seen: Seen, good: Tensor, vouched: Tensor, flawed: Flawed, grid: tuple[int, int]) -> None:
-        """It samples the images `good`, the `vouched` ones first."""
+    def __init__(
+        self, seen: Seen, good: Tensor, vouched: Tensor, flawed: Flawed, defects: Tensor, grid: tuple[int, int]
+    ) -> None:
+        """It samples the images `good`, the `vouched` ones first. `defects` are patches of confirmed ones."""
         super().__init__()
-        self.grid, each = grid, seen.features.shape[1]
+        self.grid, self.defects, each = grid, defects, seen.features.shape[1]
         places = good[:, None] * each + torch.arange(each)
         first = torch.rand(places.shape) + vouched[good, None] * 0.9
         places = places.flatten()[first.flatten().argsort(descending=True)[:_SAMPLED_PATCHES]]
@@ -76,9 +79,12 @@ class Judge(nn.Module):
         if len(self.pardons):
             pardoned = torch.minimum(novelty, self.centres(patches, self.pardons).reshape(-1, each))
             novelty, weight = pardoned, weight * (pardoned / novelty).square()
-        novelty = (novelty / self.usual).log()
+        new = (novelty / self.usual).log()
         # Only what speaks for a flaw counts, since a wrong or missing piece is like no flaw that was made up.
-        heat, faint = novelty + weight * (odds.relu() + seen.spots.relu()), novelty + 2 * weight * odds
+        heat, faint = new + weight * (odds.relu() + seen.spots.relu()), new + 2 * weight * odds
+        if len(self.defects):
+            nearer = (novelty / self.centres(patches, self.defects).reshape(-1, each)).log()
+            heat = heat + _LIKENESS_WEIGHT * (nearer + _LIKENESS_REACH).relu().clamp(max=1)
         return heat.reshape(-1, 1, *self.grid), faint.reshape(-1, 1, *self.grid)
 
     def forward(self, seen: Seen) -> tuple[Tensor, Tensor]:
