@@ -19,7 +19,7 @@ _PARDONED_PATCHES = 4
 _LIKENESS_WEIGHT, _LIKENESS_REACH = 1.5, 0.3  # of a patch to a confirmed defect
 _WORST_SHARE = 0.008
 _PLACE_IMAGES, _PRIOR_IMAGES = 64, 10
-_BROAD_GAIN, _BROAD_LIFT = 3.0, 1.0
+_BROAD_GAIN = 2.0
 _SURROUNDINGS, _MEDIAN = 0.3, 0.5  # how much of each is taken off
 
 
@@ -88,9 +88,10 @@ class Judge(nn.Module):
         return heat.reshape(-1, 1, *self.grid), faint.reshape(-1, 1, *self.grid)
 
     def forward(self, seen: Seen) -> tuple[Tensor, Tensor]:
-        """The score and the heat map, on which a large faint defect shows whole."""
+        """The score, and the heat map, on which a large faint defect is warm as a whole."""
         heat, faint = self._heat(seen)
-        sharp, broad = heat + _around(heat), _BROAD_GAIN * _around(_around(faint)) + _BROAD_LIFT
+        # The broad heat is bounded, so that it never outshines a defect that stands out.
+        sharp, broad = heat + _around(heat), 1 + (_BROAD_GAIN * _around(_around(faint))).tanh()
         return standing_out(heat), torch.maximum(sharp, broad)[:, 0].clamp(max=20).exp()
 
     def of(self, seen: Seen, images: Tensor) -> tuple[Tensor, Tensor]:
