@@ -46,6 +46,6 @@ def _logging(title: str) -> Report:
         now = time.monotonic()
         if now - told >= _LOG_INTERVAL and share > 0:
             told, left = now, timedelta(seconds=round((now - started) * (1 - share) / share))
-            log.info("%s: %.0f%%, %s, about %s left", title, 100 * share, note, left)
+            log.info("%s: %.0f%%, %sabout %s left", title, 100 * share, note and f"{note}, ", left)
 
     return report
