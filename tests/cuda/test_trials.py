@@ -35,8 +35,9 @@ def with_wrong_products(graph):
     """Only matrix products and convolutions are wrong, which rows of zeros might not show."""
     model = onnx.load_from_string(graph)
     used = {name for node in model.graph.node if node.op_type in ("Gemm", "MatMul", "Conv") for name in node.input[:2]}
-    for weights in model.graph.initializer:
-        if weights.name in used:
+    constants = [(node.output[0], node.attribute[0].t) for node in model.graph.node if node.op_type == "Constant"]
+    for name, weights in [*((weights.name, weights) for weights in model.graph.initializer), *constants]:
+        if name in used:
             weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * 1.1, weights.name))
     return model.SerializeToString()
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from latentd.rows import Array
-from latentd_runtime.graph_names import GraphFile
+from latentd_runtime.graph_names import DRAWER, GraphFile
 from latentd_runtime.sessions import open_session
 
 ROWS = 6
@@ -47,6 +47,8 @@ def make_trials(
     for name in sorted(graphs, key=lambda name: name != "decoder.onnx"):
         session = open_session(graphs[name], threads)
         inputs = {node.name: _varied(node, drawn, random) for node in session.get_inputs()}
+        if name == DRAWER:  # outside its range, noise alone would decide each cell
+            inputs["noise"] = random.random(inputs["noise"].shape, np.float32)
         for array, blank in zip(inputs.values(), blanks.get(name, ()), strict=False):
             array[:_BLANK_ROWS] = blank[0]
         outputs = [node.name for node in session.get_outputs()]
