@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 import threading
 import time
@@ -8,6 +9,9 @@ import pytest
 
 import latentd
 from latentd_runtime.folder import read_folder, write_folder
+from latentd_service.crew import Crew
+from latentd_service.engine.watcher import Watcher
+from latentd_service.settings import ServerOptions
 from latentd_training import train
 from support import Server, correlated, eventually, http, run
 
@@ -96,3 +100,31 @@ def test_models_come_break_mend_and_go(versions, tmp_path):
 def test_a_server_with_nothing_to_serve_refuses_to_start(versions, tmp_path):
     assert "model.json" in run("serve", tmp_path / "absent", status=2).stderr
     assert "two models" in run("serve", *(f"same={folder}" for folder, _ in versions), status=2).stderr
+
+
+@pytest.mark.parametrize("by_link", [True, False])
+def test_a_rollback_is_seen_though_the_change_came_between_a_look_and_a_read(versions, tmp_path, monkeypatch, by_link):
+    live, other = tmp_path / "live", tmp_path / "other"
+    for place, (folder, _) in zip((live, other), versions, strict=True):
+        place.symlink_to(folder) if by_link else shutil.copytree(folder, place)
+    crew = Crew(ServerOptions([], threads=1))
+    watcher = Watcher([f"live={live}"], crew.first.registry, crew.publish)
+
+    def exchange():
+        for source, target in ((live, tmp_path / "away"), (other, live), (tmp_path / "away", other)):
+            source.rename(target)
+
+    def look_and_then_exchange(starting):
+        monkeypatch.undo()
+        found = watcher._scan(starting)
+        exchange()
+        return found
+
+    async def served_after_a_rollback():
+        await watcher.start()
+        exchange()
+        await watcher.refresh()
+        return crew.first.registry.find("live").current.model.version
+
+    monkeypatch.setattr(watcher, "_scan", look_and_then_exchange)
+    assert asyncio.run(served_after_a_rollback()) == versions[0][1].version

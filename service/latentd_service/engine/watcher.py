@@ -27,9 +27,12 @@ Publish = Callable[[str, ModelFiles | None], Awaitable[None]]
 
 @dataclass(frozen=True)
 class _Found:
-    folder: Location
+    folder: Location  # where any link led, so that what is read is what was looked at
     state: object  # differs whenever the folder's content may
     named_itself: bool  # on the command line, and not just found in a folder of models
+
+    def is_unchanged(self) -> bool:
+        return _state_of(self.folder) == self.state
 
 
 class Watcher:
@@ -67,7 +70,8 @@ class Watcher:
         served = self._registry.served.get(name)
         old_version = served.current.model.version if served else None
         try:
-            files = await self._registry.in_loader(lambda: read_folder(entry.folder.resolved().path))
+            files = await self._registry.in_loader(lambda: read_folder(entry.folder.path))
+            is_steady = await asyncio.to_thread(entry.is_unchanged)
             files.name = name
             if files.version != old_version:
                 await self._publish(name, files)
@@ -75,12 +79,14 @@ class Watcher:
             problem = str(error) if isinstance(error, Error | OSError) else f"{entry.folder} fails its dry run: {error}"
             if must_load:
                 raise error if isinstance(error, Error) else InvalidInput(problem) from None
-            if await asyncio.to_thread(_state_of, entry.folder) == entry.state:  # else it was read in mid-change
+            if await asyncio.to_thread(entry.is_unchanged):  # else it was read in mid-change
                 self._note(name, entry, failed=True)
                 kept = f"; version {old_version} stays" if served else ""
                 log.error("%s can't be loaded: %s%s", name, problem, kept, extra={"model": name})
             return
         self._note(name, entry, failed=False)
+        if not is_steady:  # these files may not be the ones that the state stands for, and a rollback would go unseen
+            del self._tried[name]
         if files.version != old_version:
             model = self._registry.served[name].current.model
             fields = {"model": name, "version": model.version, "device": model.device}
@@ -98,8 +104,8 @@ class Watcher:
         for name, folder, named_itself in self._candidates():
             if name in found and starting:
                 raise InvalidInput(f"two models are called {name!r}; give one another name, as NAME={folder}")
-            if name not in found and (state := _state_of(folder)):
-                found[name] = _Found(folder, state, named_itself)
+            if name not in found and (state := _state_of(target := folder.resolved())):
+                found[name] = _Found(target, state, named_itself)
         return found
 
     def _candidates(self) -> Iterator[tuple[str, Location, bool]]:
