@@ -84,7 +84,7 @@ def figures(product: Product, case: str, seed: int) -> list[float]:
 
     flaws = made_up(view, product.features[given[~confirmed]], patches.backbone.stride, patches.describe)
     learned = learn(Material(view, product.features[given], patches.grid, flaws, none, none, confirmed), generator)
-    p_values = PValues(fit_calibration(learned.scores[~learned.is_suspect & ~confirmed], RATE))
+    p_values = PValues(fit_calibration(learned.scores[~learned.is_suspect & ~confirmed], RATE, has_light_tail=True))
     test = torch.from_numpy(kept)
     seen = Seen(product.features[test], torch.cat([learned.spotter(product.view(some)) for some in test.split(8)]))
     scores, heat = (part.numpy() for part in learned.judge.of(seen, torch.arange(len(test))))

@@ -18,6 +18,7 @@ from common import CACHE, print_table, timed, typical_seconds
 from public_tables import halves
 
 _ROWS = 3000
+_ROUNDS = 3, 10  # of the peer, whose default is the latter
 _CATEGORY = 1e9  # added to a category's code, so that the peer's estimator can tell it from a number
 
 
@@ -41,13 +42,13 @@ def blanked(unseen: Any) -> Any:
     return unseen.mask(np.random.default_rng(0).random(unseen.shape) < 0.2)
 
 
-def peer(name: str, seen: Any, gappy: Any) -> tuple[Any, float, Any]:
+def peer(name: str, rounds: int, seen: Any, gappy: Any) -> tuple[Any, float, Any]:
     """Its filled rows, the seconds that it took to learn, and a function that fills them again."""
     both = pd.concat([seen, gappy], ignore_index=True)
     texts = {column: pd.factorize(both[column]) for column in both.select_dtypes(exclude="number")}
     coded = both.assign(**{key: np.where(codes < 0, np.nan, codes + _CATEGORY) for key, (codes, _) in texts.items()})
-    if not (kept := CACHE / f"{name}-imputer.pickle").exists():
-        imputer = IterativeImputer(Trees(), max_iter=3, tol=0, initial_strategy="most_frequent", random_state=0)
+    if not (kept := CACHE / f"{name}-imputer-{rounds}.pickle").exists():
+        imputer = IterativeImputer(Trees(), max_iter=rounds, tol=0, initial_strategy="most_frequent", random_state=0)
         with warnings.catch_warnings(action="ignore"):
             kept.write_bytes(pickle.dumps(timed(imputer.fit, coded.to_numpy(float))))
     imputer, seconds = pickle.loads(kept.read_bytes())
@@ -70,9 +71,9 @@ def quality(filled: Any, truth: Any, judged: Any) -> tuple[float, float]:
     return float(np.nanmean(errors)), 100 * float(np.nanmean(hits))
 
 
-def filling(name: str, model: Any, seen: Any, unseen: Any) -> list[object]:
+def filling(name: str, rounds: int, model: Any, seen: Any, unseen: Any) -> list[object]:
     gappy = blanked(unseen)
-    theirs, learning, fill = peer(name, seen, gappy)
+    theirs, learning, fill = peer(name, rounds, seen, gappy)
     usual = {key: cells.median() if cells.dtype.kind in "if" else cells.mode()[0] for key, cells in seen.items()}
     fills = pd.DataFrame(model.fill(gappy)), theirs, gappy.fillna(usual)
     errors, hits = zip(*(quality(filled, unseen, gappy.isna()) for filled in fills), strict=True)
@@ -104,8 +105,9 @@ def report(tables: dict[str, tuple[Any, Any, Any]]) -> None:
     """From each table's model, the rows that it saw, and others."""
     header = ["table", "error: latentd", "peer", "median", "accuracy: latentd", "peer", "commonest"]
     header += ["speed over fit_transform", "over transform"]
-    rows = (filling(name, model, seen, unseen[:_ROWS]) for name, (model, seen, unseen) in tables.items())
-    print_table("Filling 20% of the cells", header, rows)
+    for rounds in _ROUNDS:
+        rows = (filling(name, rounds, model, seen, unseen[:_ROWS]) for name, (model, seen, unseen) in tables.items())
+        print_table(f"Filling 20% of the cells; the peer makes {rounds} rounds", header, rows)
     header = ["table", "blamed first, %", "error of expected over fill's", "true value within the range, %"]
     rows = (explaining(name, model, unseen[:_ROWS]) for name, (model, _, unseen) in tables.items())
     print_table("One corrupted cell", header, rows)

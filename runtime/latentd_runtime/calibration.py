@@ -14,6 +14,7 @@ FEWEST_ROWS = 4
 _MOST_QUANTILES = 600
 # Anomaly scores have heavier tails than an exponential, and a tail that is too light raises false alarms.
 _TAIL_WEIGHT = 0.15
+_LIGHT_SCALE = 0.7  # in deviations: a little more than a normal tail needs, when it is judged from a few scores
 _SMALLEST_P = np.finfo(np.float64).tiny
 
 
@@ -27,9 +28,12 @@ class Calibration(Struct):
     tail_scale: float
     tail_shape: float
     heat_scale: float = 1.0  # the raw heat that the hottest 2% of a normal image rarely pass
+    has_light_tail: bool = False
 
 
-def fit_calibration(scores: Array, false_alarm_rate: float, hottest: Array | None = None) -> Calibration:
+def fit_calibration(
+    scores: Array, false_alarm_rate: float, hottest: Array | None = None, has_light_tail: bool = False
+) -> Calibration:
     """From the scores of normal rows that were not trained on, and how hot each gets if they are images."""
     count = len(scores)
     if count < FEWEST_ROWS:
@@ -46,6 +50,8 @@ def fit_calibration(scores: Array, false_alarm_rate: float, hottest: Array | Non
 
     highest = min(count // 2, max(10, count // 100))
     excess = float((ordered[-highest:] - ordered[-highest - 1]).mean())
+    if has_light_tail:
+        excess = min(excess, _LIGHT_SCALE * float(ordered.std(ddof=1)))
     # Duplicates may leave no excess at all, and then rounding alone must not raise an alarm.
     least_scale = max(0.1 * float(ordered.std()), 1e-3 * abs(float(ordered[-1])), 1e-9)
     heat = 1.0 if hottest is None else max(float(np.quantile(hottest, 1 - false_alarm_rate)), 1e-12)
@@ -56,8 +62,9 @@ def fit_calibration(scores: Array, false_alarm_rate: float, hottest: Array | Non
         shares=shares.tolist(),
         tail_scale=max(excess, least_scale),
         # Not knowing an exponential's scale makes its prediction a Pareto tail of shape 1 / k.
-        tail_shape=1 / highest + _TAIL_WEIGHT,
+        tail_shape=1 / highest + (0 if has_light_tail else _TAIL_WEIGHT),
         heat_scale=heat,
+        has_light_tail=has_light_tail,
     )
 
 

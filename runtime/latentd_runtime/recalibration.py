@@ -90,5 +90,6 @@ def recalibrated(model: Model, sources: Sequence[Source], false_alarm_rate: floa
 def calibrated_on(
     model: Model, scores: Array, hottest: Array | None, false_alarm_rate: float | None = None
 ) -> ModelFiles:
-    calibration = fit_calibration(scores, false_alarm_rate or model.manifest.calibration.false_alarm_rate, hottest)
+    before = model.manifest.calibration
+    calibration = fit_calibration(scores, false_alarm_rate or before.false_alarm_rate, hottest, before.has_light_tail)
     return replace(model.files, manifest=msgspec.structs.replace(model.manifest, calibration=calibration))

@@ -22,6 +22,17 @@ def test_about_one_percent_of_new_scores_are_flagged(rows, least, most, draw):
     assert least < np.mean(rates) < most
 
 
+@pytest.mark.parametrize(("rows", "gain"), [(10, 0.15), (20, 0.1), (60, 0)])
+def test_a_light_tail_keeps_the_rate_and_flags_more_of_what_lies_out(rows, gain):
+    random, flagged = np.random.default_rng(0), []
+    for _ in range(300):
+        scores, new = random.chisquare(20, rows), random.chisquare(20, 2000)
+        light, heavy = (PValues(fit_calibration(scores, 0.01, has_light_tail=is_light)) for is_light in (True, False))
+        flagged.append([(p_values <= 0.01).mean() for p_values in (light(new), light(new + 20), heavy(new + 20))])
+    false_alarms, by_light, by_heavy = np.mean(flagged, 0)
+    assert 0.005 < false_alarms < 0.015 and by_light > by_heavy + gain
+
+
 @given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=4, max_size=50))
 def test_p_values_fall_as_scores_rise_and_a_far_one_is_flagged(scores):
     p_values = PValues(fit_calibration(np.array(scores), 0.01))(np.sort([*scores, -1e30, 1e10, 1e30, np.inf]))

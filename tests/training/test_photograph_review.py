@@ -52,9 +52,7 @@ def test_suspects_are_named_and_neither_teach_nor_set_the_threshold(mixed):
     model, listed = latentd.load(mixed / "model"), pd.read_csv(mixed / "model/history/suspects.csv")
     assert {str(mixed / "good" / f"bad{index}.png") for index in range(3)} <= set(listed.source) and len(listed) <= 5
     assert model.manifest.calibration.rows == 63 - len(listed) == 63 - model.manifest.training["suspect_images"]
-    assert model.score(plates(6, 2, "red")).anomaly.all()
-    # A threshold from 60 images lets 4% through about once in twelve draws, and 8% once in 150.
-    assert model.score(plates(200, 3)).anomaly.mean() < 0.08
+    assert model.score(plates(6, 2, "red")).anomaly.all() and model.score(plates(200, 3)).anomaly.mean() < 0.04
 
 
 def holed(images, depth):
@@ -79,6 +77,7 @@ def test_a_hole_that_every_part_has_is_no_flaw(options):
     assert model.score(drilled(plates(100, 1))).anomaly.mean() < 0.05
     marked = model.score(drilled(plates(6, 2, "red")), boxes=True)
     assert marked.anomaly.all() and all(boxes[0].top < 16 for boxes in marked.boxes)
+    assert model.score(plates(6, 3)).anomaly.all()  # where it is missing
 
 
 def test_shots_of_one_part_share_a_fold():

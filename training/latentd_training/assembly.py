@@ -75,7 +75,7 @@ def assemble(trainer: Trainer, kind: Kind, split: Split, generator: np.random.Ge
             "active_dimensions": last_check["active_dimensions"],
         },
         layers=describe_layers(vae, outputs),
-        calibration=fit_calibration(scores, settings.false_alarm_rate, hottest),
+        calibration=fit_calibration(scores, settings.false_alarm_rate, hottest, score.has_light_tail),
         prior=prior,
     )
     return kind.completed(ModelFiles("model", manifest, graphs), trained)

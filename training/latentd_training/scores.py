@@ -40,6 +40,8 @@ def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
 
 
 class Score(nn.Module):
+    has_light_tail = False  # among normal rows
+
     def __init__(self, vae: Vae) -> None:
         super().__init__()
         self.vae = vae

@@ -54,7 +54,7 @@ class TableKind(Kind):
 
     @cached_property
     def _opened(self) -> Opened:
-        return Opened(*self._parts, self.codec)
+        return Opened(*self._parts, self.codec, self._plain)
 
     @property
     def _answers(self) -> Answers | None:
@@ -75,9 +75,7 @@ class TableKind(Kind):
             return None
         if len(call.rows) or call.options.prior == "normal" or not (self._answers.has_drawer or call.options.given):
             return None
-        if call.options.given:
-            return self._answers.sample(call, labels, None, done)
-        return self._answers.draw(call, labels, done)
+        return self._answers.sample(call, labels, None, done)
 
     def finish_samples(self, call: Call[Any], decoded: Array, done: Callable[[Array], Result]) -> Result | Work:
         matched = self._matched(decoded)

@@ -26,6 +26,7 @@ from latentd_runtime.kinds.table.schema import NumberColumn, TableSchema
 from latentd_training.data.feedback import Feedback
 from latentd_training.data.splits import Split
 from latentd_training.kinds.base import Trained
+from latentd_training.kinds.table.guessing.screening import with_screening
 from latentd_training.kinds.table.kind import TableKind
 from latentd_training.kinds.table.schema import infer_schema
 from latentd_training.kinds.table.unknowns import WithUnknowns
@@ -122,7 +123,8 @@ class FleetKind(TableKind):
 
     def completed(self, files: ModelFiles, trained: Trained) -> ModelFiles:
         files = self.with_guesser(files, trained, is_scaled=True)
-        return replace(files, manifest=msgspec.structs.replace(files.manifest, schema=self._outer, fleet=self._fleet))
+        manifest = msgspec.structs.replace(files.manifest, schema=self._outer, fleet=self._fleet)
+        return with_screening(replace(files, manifest=manifest))
 
     def history(self) -> dict[str, bytes]:
         return super().history() | {trained_rows.FILE: trained_rows.sketch(self._raw)}

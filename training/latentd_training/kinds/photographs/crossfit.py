@@ -33,7 +33,6 @@ class Material(NamedTuple):
     is_void: Array
     is_vouched: Array  # a reviewer has called it normal
     is_defect: Array  # a reviewer has called it an anomaly
-    defect_places: Tensor | None = None  # of the patches that stand for its defect, if it has one
 
 
 class Learned(NamedTuple):
@@ -58,15 +57,15 @@ def learn(material: Material, generator: np.random.Generator) -> Learned:
 
     _, seen = _spotted(material, is_usable, halves, _FIRST_EFFORT)
     scores = _rough_scores(seen, is_usable, material.grid)
-    scores, heat = _out_of_fold(material, seen, plain(scores), folds, "looking for suspects")
+    nowhere = torch.zeros(len(folds), 0, dtype=torch.long)
+    scores, heat = _out_of_fold(material, seen, plain(scores), nowhere, folds, "looking for suspects")
     # A verdict doesn't say where the defect is, so the image's hottest patches stand for it.
     hottest = torch.from_numpy(heat).flatten(1).topk(min(_DEFECT_PATCHES, heat[0].size)).indices
-    material = material._replace(defect_places=hottest)
     spotter, seen = _spotted(material, plain(scores), halves, 1.0)
-    scores, heat = _out_of_fold(material, seen, plain(scores), folds, "cross-fitting")
+    scores, heat = _out_of_fold(material, seen, plain(scores), hottest, folds, "cross-fitting")
     is_suspect = may_be_doubted & (scores > _limit(scores[is_usable], len(np.unique(parts[is_usable]))))
     is_suspect |= material.is_void
-    judge = _judge(material, seen, plain(scores), np.ones(len(folds), bool))
+    judge = _judge(material, seen, plain(scores), hottest, np.ones(len(folds), bool))
     return Learned(spotter, judge, scores, heat, parts, is_suspect)
 
 
@@ -103,20 +102,21 @@ def _limit(scores: Array, parts: int) -> float:
     return float(limit)
 
 
-def _judge(material: Material, seen: Seen, is_good: Array, is_shown: Array) -> Judge:
+def _judge(material: Material, seen: Seen, is_good: Array, defect_places: Tensor, is_shown: Array) -> Judge:
     good = _indexes(is_good & is_shown if (is_good & is_shown).any() else is_good)
     flawed = material.flaws.only(torch.from_numpy(is_good & is_shown)[material.flaws.owners])
-    defects, confirmed = seen.features[0, :0], _indexes(material.is_defect & is_shown)
-    if material.defect_places is not None:
-        defects = seen.features[confirmed[:, None], material.defect_places[confirmed]].flatten(0, 1)
+    confirmed = _indexes(material.is_defect & is_shown)
+    defects = seen.features[confirmed[:, None], defect_places[confirmed]].flatten(0, 1)
     return Judge(seen, good, torch.from_numpy(material.is_vouched), flawed, defects, material.grid)
 
 
-def _out_of_fold(material: Material, seen: Seen, is_good: Array, folds: Array, title: str) -> tuple[Array, Array]:
+def _out_of_fold(
+    material: Material, seen: Seen, is_good: Array, defect_places: Tensor, folds: Array, title: str
+) -> tuple[Array, Array]:
     scores, heat = torch.zeros(len(folds)), torch.zeros(len(folds), *material.grid)
     with progress(title) as report:
         for fold in np.unique(folds).tolist():
             held = _indexes(folds == fold)
-            scores[held], heat[held] = _judge(material, seen, is_good, folds != fold).of(seen, held)
+            scores[held], heat[held] = _judge(material, seen, is_good, defect_places, folds != fold).of(seen, held)
             report((fold + 1) / _FOLDS, f"{fold + 1} of {_FOLDS} folds")
     return scores.numpy(), heat.numpy()

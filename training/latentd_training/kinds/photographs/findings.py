@@ -24,7 +24,9 @@ def highest_rate(scores: Array, parts: Array, is_suspect: Array, rate: float) ->
     from scipy.stats import beta
 
     count = len(np.unique(parts))
-    flagged = count * float((PValues(fit_calibration(scores[~is_suspect], rate))(scores) <= rate).mean())
+    flagged = count * float(
+        (PValues(fit_calibration(scores[~is_suspect], rate, has_light_tail=True))(scores) <= rate).mean()
+    )
     return round(max(rate, float(beta.ppf(_CONFIDENCE, flagged + 1, count - flagged))), 4)
 
 

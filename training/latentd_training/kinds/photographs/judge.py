@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from latentd_training.kinds.photographs.arrangement import Arrangement
 from latentd_training.kinds.photographs.centres import fit_centres
 from latentd_training.kinds.photographs.critic import fit_critic, usual_odds
 from latentd_training.kinds.photographs.flaws import Flawed
@@ -59,13 +60,15 @@ class Judge(nn.Module):
         self.centres = fit_centres(patches)
         self.critic = fit_critic(patches, flawed, steps=min(max(5 * each, 40), _MOST_STEPS))
         # Some places, such as a part's edge, are always harder. With few images, the places are treated more alike.
-        some = seen.features[good[torch.randperm(len(good))[:_PLACE_IMAGES]]].flatten(0, 1)
+        images = seen.features[good[torch.randperm(len(good))[:_PLACE_IMAGES]]]
+        self.arrangement, some = Arrangement(images, grid), images.flatten(0, 1)
         novelty = self.centres(some).reshape(-1, each)
         self.usual = (novelty.sum(0) + _PRIOR_IMAGES * novelty.mean()) / (len(novelty) + _PRIOR_IMAGES)
         self.usual_odds = usual_odds(self.critic(some).reshape(-1, each))
         # What made a rejected alarm is rare, and might get no centre of its own.
         self.pardons, pardoned = patches[:0], [patches[:0]]
         for image in good[vouched[good]].split(1) if vouched[good].any() else ():
+            self.arrangement.allow(seen.features[image])
             heat = self._heat(seen.only(image))[0].flatten()
             pardoned.append(seen.features[image, heat.topk(min(_PARDONED_PATCHES, each)).indices])
         self.pardons = torch.cat(pardoned)
@@ -82,6 +85,7 @@ class Judge(nn.Module):
         new = (novelty / self.usual).log()
         # Only what speaks for a flaw counts, since a wrong or missing piece is like no flaw that was made up.
         heat, faint = new + weight * (odds.relu() + seen.spots.relu()), new + 2 * weight * odds
+        heat = heat + self.arrangement(seen.features)
         if len(self.defects):
             nearer = (novelty / self.centres(patches, self.defects).reshape(-1, each)).log()
             heat = heat + _LIKENESS_WEIGHT * (nearer + _LIKENESS_REACH).relu().clamp(max=1)

@@ -18,6 +18,8 @@ _VOID = 100.0  # what a blank frame adds, where a defect scores about 2
 
 
 class PatchScore(Score):
+    has_light_tail = True  # it is a logarithm
+
     def __init__(self, vae: Vae, spotter: Spotter, judge: Judge, void: VoidFrames) -> None:
         super().__init__(vae)
         self.spotter, self.judge, self.void = spotter, judge, void

@@ -25,6 +25,7 @@ from latentd_training.data.given import Given
 from latentd_training.data.splits import Split, folds_of, split
 from latentd_training.kinds.base import Kind, Trained
 from latentd_training.kinds.table.guessing.fitting import fit_guessing
+from latentd_training.kinds.table.guessing.screening import with_screening
 from latentd_training.kinds.table.limits import rows_within_range, set_limits
 from latentd_training.kinds.table.marginals import fit_marginals
 from latentd_training.kinds.table.observation import TableObservation
@@ -218,9 +219,8 @@ class TableKind(Kind):
         count = int(np.clip(_MARGINAL_VALUES // self.tensor.shape[1], 500, 8000))
         work = Model(files, device="cpu").prepare(operations.sample(count, seed=0))
         marginals = fit_marginals(self.schema, work.stage.run(work.inputs)[0], trained.fitted.numpy())
-        return self.with_guesser(
-            replace(files, manifest=msgspec.structs.replace(files.manifest, marginals=marginals)), trained
-        )
+        files = replace(files, manifest=msgspec.structs.replace(files.manifest, marginals=marginals))
+        return with_screening(self.with_guesser(files, trained))
 
     def with_guesser(self, files: ModelFiles, trained: Trained, is_scaled: bool = False) -> ModelFiles:
         effort = self.guessing_effort if self.schema.shape is None else _GUESSING_EFFORT_FOR_ARRAYS

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,12 +18,16 @@ from latentd_runtime.graph_names import DRAWER, DRAWN, GUESSER, ODDS
 from latentd_runtime.graphs import Graphs
 from latentd_runtime.kinds.table.codec import TableCodec
 from latentd_runtime.kinds.table.guessing.blaming import blame_cells
-from latentd_runtime.kinds.table.guessing.guesser import Guesser, Steps, noise_for
+from latentd_runtime.kinds.table.guessing.guesser import Guesser, noise_for
 from latentd_runtime.kinds.table.guessing.layout import MOST_OPTIONS, Layout, Sheet, with_label
+from latentd_runtime.kinds.table.guessing.learned import STRANGE
 from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn
-from latentd_runtime.sampling import NO_LABEL
+from latentd_runtime.sampling import NO_LABEL, another
 from latentd_runtime.stages import Stage, Work
 
+T = TypeVar("T")
+# Yields the guesser's input, or another stage with its inputs, and is sent the first output.
+Steps: TypeAlias = Generator[Array | tuple[Stage, list[Array]], Array, T]
 # Takes drawn rows, as the graphs take them, and their labels.
 Drawn: TypeAlias = Callable[[Array, Array], Result | Work]
 
@@ -34,14 +38,14 @@ _VALUES_AT_ONCE = 2**17  # so that memory does not grow with a call, and a step'
 class Opened:
     """What all calls to one model share."""
 
-    def __init__(self, files: ModelFiles, graphs: Graphs, codec: TableCodec) -> None:
+    def __init__(self, files: ModelFiles, graphs: Graphs, codec: TableCodec, scoring: Stage) -> None:
         learned = files.manifest.guessing
         assert learned is not None
         self.codec, self.version, self.learned = codec, files.version, learned
         self.width = len(seen := learned.columns or codec.schema.columns)
         columns = with_label(seen, files.manifest.labels.classes, learned.labelled)
         self.guesser = Guesser(Layout(columns, learned.ranks, learned.components), learned)
-        self.stages = Stage("guess", graphs, GUESSER, ODDS), Stage("draw", graphs, DRAWER, DRAWN)
+        self.stages = Stage("guess", graphs, GUESSER, ODDS), Stage("draw", graphs, DRAWER, DRAWN), scoring
         self.has_drawer = DRAWER in files.graphs
 
 
@@ -51,7 +55,8 @@ class Answers:
         self._codec, self._columns, self._version = opened.codec, opened.codec.schema.columns, opened.version
         self._for_graphs, self._from_graphs, self._is_scaled = for_graphs, from_graphs, bool(opened.learned.columns)
         self._guesser, self._layout, self._width = opened.guesser, opened.guesser.layout, opened.width
-        (self._guessing, self._drawing), self._is_labelled = opened.stages, opened.learned.labelled
+        self._guessing, self._drawing, self._scoring = opened.stages
+        self._is_labelled, self._redrawn = opened.learned.labelled, opened.learned.redrawn
         self.has_drawer, self.has_rules = opened.has_drawer, bool(opened.learned.rules)
 
     def fill(self, call: Call[Any]) -> Work:
@@ -73,49 +78,61 @@ class Answers:
 
         return _work(self._guessing, self._layout, steps())
 
-    def draw(self, call: Call[Any], labels: Array, done: Drawn) -> Work:
-        """Whole rows from the drawer. The few cells that break a rule are then drawn again."""
-        noise = np.concatenate([self._noise(call, part).astype(np.float32) for part in self._parts(call.count, 1)])
-        noise = np.minimum(noise, _BELOW_ONE)
-
-        def finish(outputs: Sequence[Array]) -> Result | Work:
-            inner = self._layout.values_of(outputs[0], noise[:, :-1, 1])
-            theirs = np.nan_to_num(inner[:, -1], nan=NO_LABEL).astype(np.int64) if self._is_labelled else labels
-            rows = self._from_graphs(inner[:, : self._width], None, noise[:, -1, 0])
-            rows = self._codec.rounded(rows) if self._is_scaled else rows
-            return self.sample(call, theirs, rows, done) if self.has_rules else done(rows, theirs)
-
-        given = np.minimum(labels + 1, MOST_OPTIONS) * self._is_labelled
-        return Work(self._drawing, [np.ascontiguousarray(noise[:, :-1]), given[:, None].astype(np.float32)], finish)
-
     def sample(self, call: Call[Any], labels: Array, proposed: Array | None, done: Drawn) -> Work:
-        """Of `proposed` rows, every cell stays that the rules and the given values allow."""
         given = self._given(call)
-        columns, values = list(given), list(given.values())
-        is_given = np.isin(np.arange(self._width), columns)
 
         def steps() -> Steps[Result | Work]:
-            drawn, their_labels = np.empty((call.count, len(self._columns))), labels.copy()
+            drawn, theirs = np.empty((call.count, len(self._columns))), labels.copy()
             for part in self._parts(call.count):
-                noise = self._noise(call, part)
-                blank = np.full((len(noise), self._width), np.nan)
-                rows = self._from_graphs(blank, None, noise[:, -1, 0]) if proposed is None else proposed[part].copy()
-                rows[:, columns] = values
-                sheet = Sheet.of(self._layout, self._inner(rows), np.broadcast_to(is_given, blank.shape))
-                if self._is_labelled and len(own := np.flatnonzero(labels[part] != NO_LABEL)):
-                    sheet.put(own, np.full(len(own), self._width), labels[part][own].astype(float))
-                if proposed is not None:
-                    self._guesser.accept(sheet, self._inner(proposed[part]))
-                wanted = ~sheet.known
-                wanted[:, self._width :] &= proposed is None
-                yield from self._guesser.draw(sheet, wanted, noise, with_gaps=True)
-                drawn[part] = self._outer(sheet.values, rows)
-                if self._is_labelled:
-                    their_labels[part] = np.nan_to_num(sheet.values[:, -1], nan=NO_LABEL)
-            drawn[:, columns] = values
-            return done(drawn, their_labels)
+                noise, own = self._noise(call, part), None if proposed is None else proposed[part]
+                if given or own is not None:
+                    drawn[part], theirs[part] = yield from self._completed(noise, labels[part], given, own)
+                else:
+                    drawn[part], theirs[part] = yield from self._screened(noise, labels[part])
+            return done(drawn, theirs)
 
         return _work(self._guessing, self._layout, steps())
+
+    def _screened(self, noise: Array, labels: Array) -> Steps[tuple[Array, Array]]:
+        """Where the drawer strays, the score has the rows that it finds strange drawn once more."""
+        rows, theirs = yield from self._whole(noise, labels)
+        if self._redrawn:
+            p_values = yield self._scoring, [self._for_graphs(rows)]
+            if (again := (p_values <= STRANGE) & (noise[:, -1, 1] < self._redrawn)).any():
+                rows[again], theirs[again] = yield from self._whole(another(noise[again]), labels[again])
+        return rows, theirs
+
+    def _whole(self, noise: Array, labels: Array) -> Steps[tuple[Array, Array]]:
+        """Rows from the drawer. The few cells that break a rule are then drawn again."""
+        label_options = np.minimum(labels + 1, MOST_OPTIONS) * self._is_labelled
+        uniform = np.minimum(noise[:, :-1].astype(np.float32), _BELOW_ONE)
+        cells = yield self._drawing, [uniform, label_options[:, None].astype(np.float32)]
+        inner = self._layout.values_of(cells, noise[:, :-1, 1])
+        rows, labels = self._outer(inner, None, noise[:, -1, 0]), self._labels_in(inner, labels)
+        return (yield from self._completed(noise, labels, {}, rows)) if self.has_rules else (rows, labels)
+
+    def _completed(
+        self, noise: Array, labels: Array, given: dict[int, float], proposed: Array | None
+    ) -> Steps[tuple[Array, Array]]:
+        """Of `proposed` rows, every cell stays that the rules and the given values allow."""
+        columns, values = list(given), list(given.values())
+        blank, is_given = np.full((len(noise), self._width), np.nan), np.isin(np.arange(self._width), columns)
+        rows = self._from_graphs(blank, None, noise[:, -1, 0]) if proposed is None else proposed.copy()
+        rows[:, columns] = values
+        sheet = Sheet.of(self._layout, self._inner(rows), np.broadcast_to(is_given, blank.shape))
+        if self._is_labelled and len(own := np.flatnonzero(labels != NO_LABEL)):
+            sheet.put(own, np.full(len(own), self._width), labels[own].astype(float))
+        if proposed is not None:
+            self._guesser.accept(sheet, self._inner(proposed))
+        wanted = ~sheet.known
+        wanted[:, self._width :] &= proposed is None
+        yield from self._guesser.draw(sheet, wanted, noise, with_gaps=True)
+        drawn = self._outer(sheet.values, rows)
+        drawn[:, columns] = values
+        return drawn, self._labels_in(sheet.values, labels)
+
+    def _labels_in(self, inner: Array, otherwise: Array) -> Array:
+        return np.nan_to_num(inner[:, -1], nan=NO_LABEL).astype(np.int64) if self._is_labelled else otherwise.copy()
 
     def too_precise(self, call: Call[Any]) -> list[int]:
         """The columns whose given value the data's precision can't hold."""
@@ -153,8 +170,8 @@ class Answers:
     def _inner(self, tensor: Array) -> Array:
         return self._for_graphs(tensor)[:, : self._width]
 
-    def _outer(self, inner: Array, originals: Array) -> Array:
-        outer = self._from_graphs(inner[:, : self._width], originals)
+    def _outer(self, inner: Array, originals: Array | None, choices: Array | None = None) -> Array:
+        outer = self._from_graphs(inner[:, : self._width], originals, choices)
         return self._codec.rounded(outer) if self._is_scaled else outer
 
     def _outer_cells(self, rows: Array, columns: Array, values: Array, originals: Array) -> Array:
@@ -177,9 +194,9 @@ class Answers:
                 raise InvalidInput("it is given as missing, which it never was in training", column=column.name)
         return given
 
-    def _parts(self, count: int, fewest: int = 0) -> list[slice]:
+    def _parts(self, count: int) -> list[slice]:
         step = max(1, _VALUES_AT_ONCE // self._layout.width)
-        return [slice(start, min(count, start + step)) for start in range(0, max(count, fewest), step)]
+        return [slice(start, min(count, start + step)) for start in range(0, count, step)]
 
     def _noise(self, call: Call[Any], part: slice) -> Array:
         """With a column to spare, for a fleet's group."""
@@ -194,7 +211,9 @@ def _work(stage: Stage, layout: Layout, steps: Steps[Any]) -> Work:
 
 def _go_on(stage: Stage, steps: Steps[Any], outputs: Sequence[Any]) -> Result | Work:
     try:
-        return Work(stage, [steps.send(outputs[0])], partial(_go_on, stage, steps))
+        asked = steps.send(outputs[0])
     except StopIteration as stop:
         result: Result | Work = stop.value
         return result
+    wanted, inputs = asked if isinstance(asked, tuple) else (stage, [asked])
+    return Work(wanted, inputs, partial(_go_on, stage, steps))

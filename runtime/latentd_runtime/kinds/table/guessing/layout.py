@@ -124,15 +124,19 @@ class Layout:
         padding = np.maximum(_NARROWEST - (ends - starts), 0) / 2
         return starts - padding, ends + padding
 
-    def spikes(self, column: int) -> Array:
+    def listed_stretches(self, column: int) -> Array:
         """Where the listed values of a number column start and end among the ranks."""
         return np.stack([self._starts, self._ends])[:, self._first[column] : self._last[column] + 1]
 
+    def values_for(self, columns: Array, options: Array, uniform: Array) -> Array:
+        """`uniform` chooses among the categories that share an option. An ordinary number is infinite."""
+        values: Array = self.option_values[self.option_starts[columns] + options]
+        return np.asarray(values + (options == MOST_OPTIONS - 1) * np.floor(uniform * self.sharing[columns]))
+
     def values_of(self, cells: Array, uniform: Array) -> Array:
-        """The rows that these cells stand for. `uniform` chooses among the categories that share an option."""
+        """The rows that these cells stand for."""
         options, numbers = cells[:, : self.width].astype(np.intp) - 1, np.flatnonzero(self.is_number)
-        values: Array = self.option_values[self.option_starts + options]
-        values += (options == MOST_OPTIONS - 1) * np.floor(uniform * self.sharing)
+        values = self.values_for(np.arange(self.width), options, uniform)
         readings = self.values_at(numbers[:, None], cells[:, self.width :].T).T
         values[:, numbers] = np.where(options[:, numbers] == 0, readings, values[:, numbers])
         return values

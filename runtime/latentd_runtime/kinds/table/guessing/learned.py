@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from latentd_runtime.kinds.table.schema import ColumnSchema
 
+STRANGE = 0.01  # a p-value
+
 
 class Ranks(Struct, array_like=True):
     """A number column's distribution. A spike takes up a stretch of the standard normal's axis, which is as long
@@ -60,3 +62,4 @@ class Guessing(Struct):
     order: list[int]  # in which columns are drawn
     rules: list[Rule]
     columns: list[ColumnSchema] | None = None  # where the graphs don't see the schema's own, as in a fleet
+    redrawn: float = 0.0  # the chance that a sample which scores as strange is drawn once more

@@ -96,10 +96,9 @@ class Odds:
         is_absent = np.isfinite(self._values) | np.isnan(self._values) if self._are_numbers else np.isnan(self._values)
         logits = self._logits if with_gaps else np.where(is_absent, -np.inf, self._logits)
         options = _chosen(_shares(logits), noise[0])
-        values: Array = self._values[options, self._each]
+        values = self._layout.values_for(self._columns, options, noise[1])
         if not self._are_numbers:
-            within = np.floor(noise[1] * self._layout.sharing[self._columns])
-            return np.where(options == MOST_OPTIONS - 1, values + within, values)
+            return values
         least, most = (_sigmoid((rank - self._means) / self._scales) for rank in (self._floor, self._ceiling))
         part = _chosen(self._weights * (most - least) + _TINY, noise[1]), self._each
         share = np.clip(least[part] + noise[2] * (most[part] - least[part]), _TINY, 1 - 1e-15)

@@ -54,7 +54,7 @@ class _Step(nn.Module):
         self._components, self._ramps = network.components * bool(layout.is_number[column]), network.ramps
         if self._components:
             self._range = [float(end[0]) for end in layout.rank_range(np.array([column]))]
-            starts, ends = torch.from_numpy(layout.spikes(column)).float()
+            starts, ends = torch.from_numpy(layout.listed_stretches(column)).float()
             widest = (ends - starts).argsort(descending=True)[:_MOST_SPIKES]
             widest = widest[(ends - starts)[widest] > _NARROWEST_SPIKE]
             self._starts, self._ends = starts[widest, None], ends[widest, None]
