@@ -1,4 +1,4 @@
-"""Defects on two products, over three seeds, and the speed beside an earlier model and anomalib's PatchCore.
+"""Defects on two real products and a made-up one, and the speed beside an earlier model and anomalib's PatchCore.
 
 The backbone describes each image once, and everything after it is fitted anew for each seed, as `train` fits it.
 """
@@ -16,6 +16,7 @@ import torch
 from PIL import Image
 
 import latentd
+from boards import write_boards
 from common import CACHE, DATA, ROOT, detection, measured_command, print_hardware, print_table, timed
 from environments import environment
 from latentd.rows import Array
@@ -28,9 +29,10 @@ from latentd_training.kinds.photographs.judge import Seen
 from latentd_training.kinds.photographs.loading import DEFAULT, load_backbone
 from latentd_training.kinds.photographs.observation import Patches
 
-RATE, DIRT, VERDICTS = 0.01, 0.05, 10
+RATE, DIRT, VERDICTS, FEW = 0.01, 0.05, 10, 10
 MASK_SIZE = (128, 128)
-CASES = ("clean", "5% defective", "10 confirmed defects")
+CASES = ("clean", "5% defective", "10 confirmed defects", "10 good images")
+TILES = DATA / "tiles"
 FIGURES = ["image AUROC", "defects flagged, %", "good flagged, %", "pixel AUROC", "good suspects", "defective ones"]
 
 
@@ -48,22 +50,22 @@ class Product(NamedTuple):
         return self.patches.levelled(self.pixels[images])
 
 
-def files_of(name: str, split: str) -> list[Path]:
-    return sorted((DATA / name / split).glob("*/*.jpg"))
+def files_of(folder: Path, split: str) -> list[Path]:
+    return sorted((folder / split).glob("*/*.jpg"))
 
 
 def pixels(files: list[Path], shape: Any) -> Array:
     return np.stack([decode_image(file.read_bytes(), shape) for file in files])
 
 
-def described(name: str, schema: ImageSchema) -> Product:
-    training, test = files_of(name, "train"), files_of(name, "test")
+def described(folder: Path, schema: ImageSchema) -> Product:
+    training, test = files_of(folder, "train"), files_of(folder, "test")
     files, images = training + test, pixels(training + test, schema.shape)
     patches = Patches(schema, torch.from_numpy(images[: len(training)]), load_backbone(DEFAULT))
     features = torch.cat([patches.described(part) for part in np.split(images, [len(training)])])
     is_defective = np.array([file.parent.name != "good" for file in files])
     masks = np.zeros((len(files), *MASK_SIZE), bool)
-    drawn = [DATA / name / "masks" / f.parent.name / f"{f.stem}.png" for f in files if f.parent.name != "good"]
+    drawn = [folder / "masks" / f.parent.name / f"{f.stem}.png" for f in files if f.parent.name != "good"]
     masks[is_defective] = pixels(drawn, MASK_SIZE) > 127
     return Product(patches, torch.from_numpy(images), features, len(training), is_defective, masks)
 
@@ -73,10 +75,11 @@ def figures(product: Product, case: str, seed: int) -> list[float]:
     """Defects that are moved into training leave the test."""
     torch.manual_seed(seed)
     generator, patches = np.random.default_rng(seed), product.patches
-    moved = dict(zip(CASES, (0, round(product.good * DIRT / (1 - DIRT)), VERDICTS), strict=True))[case]
+    moved = dict(zip(CASES, (0, round(product.good * DIRT / (1 - DIRT)), VERDICTS, 0), strict=True))[case]
     added = generator.choice(np.flatnonzero(product.is_defective), moved, replace=False)
-    given = torch.from_numpy(np.concatenate([np.arange(product.good), added]))
-    kept = np.setdiff1d(np.arange(len(product.pixels)), given)
+    good = generator.choice(product.good, FEW, replace=False) if case == CASES[3] else np.arange(product.good)
+    given = torch.from_numpy(np.concatenate([good, added]))
+    kept = np.setdiff1d(np.arange(product.good, len(product.pixels)), given)
     confirmed, none = product.is_defective[given] & (case == CASES[2]), np.zeros(len(given), bool)
 
     def view(images: torch.Tensor) -> torch.Tensor:
@@ -87,7 +90,7 @@ def figures(product: Product, case: str, seed: int) -> list[float]:
     p_values = PValues(fit_calibration(learned.scores[~learned.is_suspect & ~confirmed], RATE, has_light_tail=True))
     test = torch.from_numpy(kept)
     seen = Seen(product.features[test], torch.cat([learned.spotter(product.view(some)) for some in test.split(8)]))
-    scores, heat = (part.numpy() for part in learned.judge.of(seen, torch.arange(len(test))))
+    scores, heat = (part.numpy() for part in learned.panel.of(seen, torch.arange(len(test))))
     flagged, is_defective = p_values(scores) <= RATE, product.is_defective[kept]
     maps = np.stack([Image.fromarray(one).resize(MASK_SIZE, Image.Resampling.BILINEAR) for one in heat])
     return [
@@ -101,7 +104,7 @@ def figures(product: Product, case: str, seed: int) -> list[float]:
 
 def speed(name: str, folder: Path) -> list[object]:
     """From the files, decoding included."""
-    files, model = files_of("tiles", "test"), latentd.load(folder)
+    files, model = files_of(TILES, "test"), latentd.load(folder)
     model.score(files[:2])
     result, seconds = timed(model.score, files)
     return [name, detection(result.score, np.array([f.parent.name != "good" for f in files]))[0], len(files) / seconds]
@@ -111,10 +114,10 @@ def patchcore() -> list[object]:
     with TemporaryDirectory() as scratch:
         files = [Path(scratch, f"{name}.npy") for name in ("train", "test", "scores")]
         for file in files[:2]:
-            np.save(file, pixels(files_of("tiles", file.stem), (256, 256, 3)))
+            np.save(file, pixels(files_of(TILES, file.stem), (256, 256, 3)))
         command = [environment("anomalib") / "bin/python", ROOT / "benchmarks/peers/patchcore.py", *files]
         rate = float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[-1])
-        is_defective = np.array([file.parent.name != "good" for file in files_of("tiles", "test")])
+        is_defective = np.array([file.parent.name != "good" for file in files_of(TILES, "test")])
         return ["anomalib's PatchCore", detection(np.load(files[2]), is_defective)[0], rate]
 
 
@@ -124,11 +127,12 @@ def main() -> None:
     parser.add_argument("--before", type=Path, help="a model of the tiles from an earlier version, to time as well")
     options = parser.parse_args()
     print_hardware()
-    for name in ("tiles", "commutators"):
-        seconds, peak = measured_command("train", DATA / name / "train", "--out", CACHE / name, "--overwrite")
+    for folder in (TILES, DATA / "commutators", write_boards(CACHE / "made-up/boards")):
+        name = folder.name
+        seconds, peak = measured_command("train", folder / "train", "--out", CACHE / name, "--overwrite")
         schema = latentd.load(CACHE / name).manifest.schema
         assert isinstance(schema, ImageSchema)
-        product = described(name, schema)
+        product = described(folder, schema)
         means = ([case, *np.mean([figures(product, case, seed) for seed in range(3)], 0)] for case in CASES)
         print_table(f"{name}: trained in {seconds:.0f} s and {peak / 1024:.1f} GB", ["", *FIGURES], means)
     rows = [speed("latentd", CACHE / "tiles"), *([speed("before", options.before)] if options.before else [])]

@@ -1,10 +1,10 @@
-"""How real the sampled rows of four public tables look, beside those of ARF and, with --tvae, of SDV's TVAE."""
+"""How real the sampled rows of four public tables look, beside those of ARF and SDV's TVAE, and those of ADBench's."""
 
 from __future__ import annotations
 
 import subprocess
-import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,12 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 from common import CACHE, ROOT, print_table, timed, typical_seconds
 from environments import environment
+from latentd_training import train
 from public_tables import halves
+from tables import SETS
 
+_SEEDS, _OTHER_ROWS = range(3), 8000
+_PEERS = "arf", "tvae"
 _MEASURED = ("TSH", "T3", "TT4", "T4U", "FTI", "TBG")
 _YEARS = (
     "Preschool 1st-4th 5th-6th 7th-8th 9th 10th 11th 12th HS-grad Some-college Assoc-voc Assoc-acdm Bachelors Masters "
@@ -60,29 +64,43 @@ def copies(rows: Any, seen: Any) -> int:
     return len(rows.astype(seen.dtypes.to_dict()).merge(seen.drop_duplicates()))
 
 
-def measure(name: str, model: Any, seen: Any, unseen: Any) -> list[object]:
-    drawn = model.sample(len(unseen), seed=0).to_pandas()
-    assert all(kept.all() for kept in RULES[name](pd.concat([seen, unseen])))
+def measure(seen: Any, unseen: Any, seed: int, rules: Callable[[Any], list[Any]] = lambda rows: []) -> list[float]:
+    model, seconds = timed(lambda: train(seen, seed=seed))
+    drawn = model.sample(len(unseen), seed=seed).to_pandas()
+    assert all(kept.all() for kept in rules(pd.concat([seen, unseen])))
     return [
         told_apart(unseen, drawn),
-        f"{100 * min(kept.mean() for kept in RULES[name](drawn)):.2f}",
+        100 * min((kept.mean() for kept in rules(drawn)), default=np.nan),
         100 * model.score(drawn).anomaly.mean(),
-        f"{copies(drawn, seen)} ({copies(unseen, seen)})",
+        copies(drawn, seen),
+        copies(unseen, seen),
+        20_000 / typical_seconds(lambda: model.sample(20_000)),
+        seconds,
     ]
 
 
+def beside_peers(name: str, seen: Any, unseen: Any) -> list[object]:
+    theirs = [told_apart(unseen, peer(script, name, seen, len(unseen))) for script in _PEERS]
+    return [name, *theirs, *np.mean([measure(seen, unseen, seed, RULES[name]) for seed in _SEEDS], 0)]
+
+
+def of_adbench(file: Path) -> list[object]:
+    archive = np.load(file)
+    rows = pd.DataFrame(archive["X"][archive["y"] == 0]).add_prefix("c").sample(frac=1, random_state=3)[:_OTHER_ROWS]
+    return [file.stem, *measure(rows[::2], rows[1::2], 0)]
+
+
 if __name__ == "__main__":
-    from latentd_training import train
-
     CACHE.mkdir(exist_ok=True)
-    peers = ["arf", *["tvae"] * ("--tvae" in sys.argv)]
-
-    def row(name: str, seen: Any, unseen: Any) -> list[object]:
-        model, seconds = timed(train, seen)
-        speed = 20_000 / typical_seconds(lambda: model.sample(20_000))
-        theirs = [told_apart(unseen, peer(script, name, seen, len(unseen))) for script in peers]
-        return [name, *theirs, *measure(name, model, seen, unseen), speed, seconds]
-
-    ours = ["latentd", "worst rule kept, %", "flagged, %", "copies (of real rows)", "rows a second", "training, s"]
-    header = ["table", *(f"told apart: {script.upper()}" for script in peers), *ours]
-    print_table("Sampled rows", header, (row(name, *parts) for name, parts in halves().items()))
+    ours = [
+        "told apart",
+        "worst rule kept, %",
+        "flagged, %",
+        "copies",
+        "among real rows",
+        "rows a second",
+        "training, s",
+    ]
+    header = ["table", *(f"{script.upper()} told apart" for script in _PEERS), *ours]
+    print_table("Sampled rows", header, (beside_peers(name, *parts) for name, parts in halves().items()))
+    print_table("Sampled rows of ADBench's tables", ["table", *ours], map(of_adbench, SETS))

@@ -18,11 +18,12 @@ from latentd_runtime.graph_names import CODES, CONDITIONAL_CODES, DECODED, DECOD
 from latentd_runtime.graphs import Graphs
 from latentd_runtime.inputs import describe, rows_where
 from latentd_runtime.kinds.base import Kind
-from latentd_runtime.sampling import NO_LABEL, Draws, Mixture, another, draw
+from latentd_runtime.sampling import NO_LABEL, Draws, Mixture, draw
 from latentd_runtime.stages import Stage, Work
 
 # Far beyond any real code, and far below where float32 overflows in the decoder.
 _LARGEST_CODE = 1e15
+_SECOND_CHOICE = 1021.0  # brings up the later digits of a uniform draw, which make another
 
 
 class Generating:
@@ -116,7 +117,7 @@ class Generating:
         self, call: Call[Any], latent: Array, labels: Array, draws: Draws, originals: Array | None = None
     ) -> Work:
         def finish(outputs: Sequence[Array]) -> Result | Work:
-            decoded = self._kind.from_graphs(outputs[0], originals, another(draws.choice))
+            decoded = self._kind.from_graphs(outputs[0], originals, draws.choice * _SECOND_CHOICE % 1)
             return self._kind.finish_samples(call, decoded, partial(self._samples, call, latent))
 
         return Work(self._decoder, self._decoder_inputs(latent, [labels], draws.noise), finish)

@@ -19,11 +19,6 @@ class Draws(NamedTuple):
     noise: Array  # standard normal, for the decoder
 
 
-def another(uniform: Array) -> Array:
-    """The later digits of a uniform draw make a second one."""
-    return uniform * 1021.0 % 1
-
-
 def draw(seed: int, offset: int, count: int, latent_size: int, noise_size: int) -> Draws:
     """Each sample takes the same number of draws, so the generator can jump to any of them."""
     pairs = (latent_size + noise_size + 1) // 2

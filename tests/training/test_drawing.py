@@ -80,3 +80,13 @@ def test_rows_of_any_width_are_drawn_from_noise_in_one_run(columns):
     np.testing.assert_allclose(drawn.std(0), real.std(0), rtol=0.2)
     np.testing.assert_allclose(np.corrcoef(drawn.T), np.corrcoef(real.T), atol=0.2)
     np.testing.assert_allclose(model.sample(3, seed=0, offset=1997).rows, drawn[1997:], atol=1e-3)
+
+
+def test_rows_that_stray_from_tightly_related_numbers_are_drawn_again(model):
+    random = np.random.default_rng(0)
+    real = np.sin(random.uniform(-1, 1, (3000, 2)) @ random.normal(0, 2, (2, 10))) + random.normal(0, 0.01, (3000, 10))
+    curved = train(real, epochs=40)
+    assert curved.manifest.guessing.redrawn > 0 and model.manifest.guessing.redrawn == 0
+    drawn = curved.sample(4000, seed=1).rows
+    assert 0.002 < curved.score(drawn).anomaly.mean() < 0.03
+    np.testing.assert_allclose(curved.sample(300, seed=1, offset=3700).rows, drawn[3700:], atol=1e-3)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 _MARGIN, _GAIN = 4.0, 4.0  # in deviations; only what is lacking by more counts
 _FEW_IMAGES = 5  # with so many, the deviations are so unsure that the margin doubles
+_LEAST_SHARE = 0.2  # of a place's usual match, since a piece that is there never lacks much of it
 _POOLED = 0.6  # the share of a place's variance that is all places' mean
 _UPPER, _UPPER_DEVIATIONS = 0.9, 1.28  # a rarer variant doesn't widen the spread, so it is noticed
 
@@ -27,7 +28,7 @@ class Arrangement(nn.Module):
         low, self.usual = matches.quantile(torch.tensor([1 - _UPPER, 0.5]), dim=0)
         variances = ((self.usual - low) / _UPPER_DEVIATIONS).square()
         spread = variances.lerp(variances.mean(), _POOLED).sqrt().clamp(min=1e-3)
-        self.margins = _MARGIN * (1 + _FEW_IMAGES / count) * spread
+        self.margins = torch.maximum(_MARGIN * (1 + _FEW_IMAGES / count) * spread, _LEAST_SHARE * self.usual)
 
     def allow(self, images: Tensor) -> None:
         """Widens the margins until these images get no heat."""

@@ -12,11 +12,13 @@ from latentd.rows import Array
 from latentd_runtime.progress import progress
 from latentd_training.kinds.photographs.centres import rough_centres
 from latentd_training.kinds.photographs.flaws import Flawed, View
-from latentd_training.kinds.photographs.judge import ODDS_WEIGHT, Judge, Seen, standing_out
+from latentd_training.kinds.photographs.judge import ODDS_WEIGHT, Judge, Seen
+from latentd_training.kinds.photographs.panel import Panel, standing_out
 from latentd_training.kinds.photographs.parts import folds_by, parts_of
 from latentd_training.kinds.photographs.spotter import Spotter
 
 _FOLDS = 5
+_PANEL = 3  # of their judges make the model. One fitted anew might not score as those that set the threshold did.
 # A suspect lies this far above the median: in robust deviations, and in the score itself, which is a logarithm.
 _SUSPECT_DEVIATIONS, _SUSPECT_MARGIN = 3.0, 1.2
 _DOUBTED = 0.12  # of the images; the suspects are among them
@@ -37,7 +39,7 @@ class Material(NamedTuple):
 
 class Learned(NamedTuple):
     spotter: Spotter
-    judge: Judge
+    panel: Panel
     # For each image:
     scores: Array
     heat: Array
@@ -58,15 +60,14 @@ def learn(material: Material, generator: np.random.Generator) -> Learned:
     _, seen = _spotted(material, is_usable, halves, _FIRST_EFFORT)
     scores = _rough_scores(seen, is_usable, material.grid)
     nowhere = torch.zeros(len(folds), 0, dtype=torch.long)
-    scores, heat = _out_of_fold(material, seen, plain(scores), nowhere, folds, "looking for suspects")
+    scores, heat, _ = _out_of_fold(material, seen, plain(scores), nowhere, folds, "looking for suspects")
     # A verdict doesn't say where the defect is, so the image's hottest patches stand for it.
     hottest = torch.from_numpy(heat).flatten(1).topk(min(_DEFECT_PATCHES, heat[0].size)).indices
     spotter, seen = _spotted(material, plain(scores), halves, 1.0)
-    scores, heat = _out_of_fold(material, seen, plain(scores), hottest, folds, "cross-fitting")
+    scores, heat, judges = _out_of_fold(material, seen, plain(scores), hottest, folds, "cross-fitting")
     is_suspect = may_be_doubted & (scores > _limit(scores[is_usable], len(np.unique(parts[is_usable]))))
     is_suspect |= material.is_void
-    judge = _judge(material, seen, plain(scores), hottest, np.ones(len(folds), bool))
-    return Learned(spotter, judge, scores, heat, parts, is_suspect)
+    return Learned(spotter, Panel(judges[:_PANEL]), scores, heat, parts, is_suspect)
 
 
 def _indexes(chosen: Array) -> Tensor:
@@ -112,11 +113,12 @@ def _judge(material: Material, seen: Seen, is_good: Array, defect_places: Tensor
 
 def _out_of_fold(
     material: Material, seen: Seen, is_good: Array, defect_places: Tensor, folds: Array, title: str
-) -> tuple[Array, Array]:
-    scores, heat = torch.zeros(len(folds)), torch.zeros(len(folds), *material.grid)
+) -> tuple[Array, Array, list[Judge]]:
+    scores, heat, judges = torch.zeros(len(folds)), torch.zeros(len(folds), *material.grid), []
     with progress(title) as report:
         for fold in np.unique(folds).tolist():
             held = _indexes(folds == fold)
-            scores[held], heat[held] = _judge(material, seen, is_good, defect_places, folds != fold).of(seen, held)
+            judges.append(_judge(material, seen, is_good, defect_places, folds != fold))
+            scores[held], heat[held] = Panel(judges[-1:]).of(seen, held)
             report((fold + 1) / _FOLDS, f"{fold + 1} of {_FOLDS} folds")
-    return scores.numpy(), heat.numpy()
+    return scores.numpy(), heat.numpy(), judges

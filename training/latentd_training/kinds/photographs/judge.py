@@ -1,11 +1,10 @@
-"""From an image's patch features to its heat map and its score. It is quick to fit, so it can be cross-fitted."""
+"""From an image's patch features to their heat. It is quick to fit, so it can be cross-fitted."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from latentd_training.kinds.photographs.arrangement import Arrangement
@@ -18,10 +17,7 @@ _MOST_STEPS = 900
 ODDS_WEIGHT = 0.09
 _PARDONED_PATCHES = 4
 _LIKENESS_WEIGHT, _LIKENESS_REACH = 1.5, 0.3  # of a patch to a confirmed defect
-_WORST_SHARE = 0.008
 _PLACE_IMAGES, _PRIOR_IMAGES = 64, 10
-_BROAD_GAIN = 2.0
-_SURROUNDINGS, _MEDIAN = 0.3, 0.5  # how much of each is taken off
 
 
 class Seen(NamedTuple):
@@ -32,18 +28,6 @@ class Seen(NamedTuple):
 
     def only(self, images: Tensor) -> Seen:
         return Seen(self.features[images], self.spots[images])
-
-
-def _around(heat: Tensor) -> Tensor:
-    return F.avg_pool2d(heat, 5, 1, 2, count_include_pad=False)
-
-
-def standing_out(heat: Tensor) -> Tensor:
-    """The worst patches against their surroundings and the image's median, since a new lot or lighting warms all
-    patches alike. Heat is a logarithm, which keeps the score's tail light."""
-    each = int(heat.shape[2]) * int(heat.shape[3])
-    upper_half = (heat - _SURROUNDINGS * _around(heat)).flatten(1).topk(each // 2 + 1).values
-    return upper_half[:, : max(1, round(_WORST_SHARE * each))].mean(1) - _MEDIAN * upper_half[:, -1]
 
 
 class Judge(nn.Module):
@@ -69,11 +53,11 @@ class Judge(nn.Module):
         self.pardons, pardoned = patches[:0], [patches[:0]]
         for image in good[vouched[good]].split(1) if vouched[good].any() else ():
             self.arrangement.allow(seen.features[image])
-            heat = self._heat(seen.only(image))[0].flatten()
+            heat = self(seen.only(image))[0].flatten()
             pardoned.append(seen.features[image, heat.topk(min(_PARDONED_PATCHES, each)).indices])
         self.pardons = torch.cat(pardoned)
 
-    def _heat(self, seen: Seen) -> tuple[Tensor, Tensor]:
+    def forward(self, seen: Seen) -> tuple[Tensor, Tensor]:
         """Each patch's own heat, and its faint evidence, which tells only where many patches share it."""
         patches, each = seen.features.flatten(0, 1), len(self.usual)
         novelty = self.centres(patches).reshape(-1, each)
@@ -90,14 +74,3 @@ class Judge(nn.Module):
             nearer = (novelty / self.centres(patches, self.defects).reshape(-1, each)).log()
             heat = heat + _LIKENESS_WEIGHT * (nearer + _LIKENESS_REACH).relu().clamp(max=1)
         return heat.reshape(-1, 1, *self.grid), faint.reshape(-1, 1, *self.grid)
-
-    def forward(self, seen: Seen) -> tuple[Tensor, Tensor]:
-        """The score, and the heat map, on which a large faint defect is warm as a whole."""
-        heat, faint = self._heat(seen)
-        # The broad heat is bounded, so that it never outshines a defect that stands out.
-        sharp, broad = heat + _around(heat), 1 + (_BROAD_GAIN * _around(_around(faint))).tanh()
-        return standing_out(heat), torch.maximum(sharp, broad)[:, 0].clamp(max=20).exp()
-
-    def of(self, seen: Seen, images: Tensor) -> tuple[Tensor, Tensor]:
-        scores, heat = zip(*(self(seen.only(some)) for some in images.split(8)), strict=True)
-        return torch.cat(scores), torch.cat(heat)

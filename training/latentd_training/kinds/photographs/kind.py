@@ -130,7 +130,7 @@ class PhotographKind(Kind):
     def default_score(self, trained: Trained) -> Score:
         assert self._learned is not None
         void = VoidFrames(self._details[self._good], 0)
-        return PatchScore(trained.vae, self._learned.spotter, self._learned.judge, void)
+        return PatchScore(trained.vae, self._learned.spotter, self._learned.panel, void)
 
     def normal_scores(self, score: Score, scorer: RunScorer, parts: Split) -> tuple[Array, Array | None]:
         if self._learned is None:

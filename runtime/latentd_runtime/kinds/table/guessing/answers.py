@@ -22,7 +22,7 @@ from latentd_runtime.kinds.table.guessing.guesser import Guesser, noise_for
 from latentd_runtime.kinds.table.guessing.layout import MOST_OPTIONS, Layout, Sheet, with_label
 from latentd_runtime.kinds.table.guessing.learned import STRANGE
 from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn
-from latentd_runtime.sampling import NO_LABEL, another
+from latentd_runtime.sampling import NO_LABEL
 from latentd_runtime.stages import Stage, Work
 
 T = TypeVar("T")
@@ -32,6 +32,7 @@ Steps: TypeAlias = Generator[Array | tuple[Stage, list[Array]], Array, T]
 Drawn: TypeAlias = Callable[[Array, Array], Result | Work]
 
 _BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))  # a draw may have been rounded up
+_MOST_REDRAWS = 5
 _VALUES_AT_ONCE = 2**17  # so that memory does not grow with a call, and a step's arrays stay in the cache
 
 
@@ -84,22 +85,27 @@ class Answers:
         def steps() -> Steps[Result | Work]:
             drawn, theirs = np.empty((call.count, len(self._columns))), labels.copy()
             for part in self._parts(call.count):
-                noise, own = self._noise(call, part), None if proposed is None else proposed[part]
-                if given or own is not None:
+                if given or proposed is not None:
+                    noise, own = self._noise(call, part), None if proposed is None else proposed[part]
                     drawn[part], theirs[part] = yield from self._completed(noise, labels[part], given, own)
                 else:
-                    drawn[part], theirs[part] = yield from self._screened(noise, labels[part])
+                    drawn[part], theirs[part] = yield from self._screened(
+                        partial(self._noise, call, part), labels[part]
+                    )
             return done(drawn, theirs)
 
         return _work(self._guessing, self._layout, steps())
 
-    def _screened(self, noise: Array, labels: Array) -> Steps[tuple[Array, Array]]:
-        """Where the drawer strays, the score has the rows that it finds strange drawn once more."""
-        rows, theirs = yield from self._whole(noise, labels)
-        if self._redrawn:
-            p_values = yield self._scoring, [self._for_graphs(rows)]
-            if (again := (p_values <= STRANGE) & (noise[:, -1, 1] < self._redrawn)).any():
-                rows[again], theirs[again] = yield from self._whole(another(noise[again]), labels[again])
+    def _screened(self, noise_of: Callable[[int], Array], labels: Array) -> Steps[tuple[Array, Array]]:
+        """Where the drawer strays, most of the rows that the score finds strange are drawn again."""
+        rows, theirs = yield from self._whole(noise := noise_of(0), labels)
+        left = np.arange(len(rows))
+        for attempt in range(1, 1 + _MOST_REDRAWS * bool(self._redrawn)):
+            p_values = yield self._scoring, [self._for_graphs(rows[left])]
+            left = left[(p_values <= STRANGE) & (noise[:, -1, 1] < self._redrawn)]
+            if not len(left):
+                break
+            rows[left], theirs[left] = yield from self._whole(noise := noise_of(attempt)[left], labels[left])
         return rows, theirs
 
     def _whole(self, noise: Array, labels: Array) -> Steps[tuple[Array, Array]]:
@@ -198,10 +204,10 @@ class Answers:
         step = max(1, _VALUES_AT_ONCE // self._layout.width)
         return [slice(start, min(count, start + step)) for start in range(0, count, step)]
 
-    def _noise(self, call: Call[Any], part: slice) -> Array:
-        """With a column to spare, for a fleet's group."""
+    def _noise(self, call: Call[Any], part: slice, attempt: int = 0) -> Array:
+        """With a column to spare, for a fleet's group and for screening."""
         count, width = part.stop - part.start, self._layout.width + 1
-        return noise_for(call.options.seed or 0, call.offset + part.start, count, width)
+        return noise_for(call.options.seed or 0, call.offset + part.start, count, width, attempt)
 
 
 def _work(stage: Stage, layout: Layout, steps: Steps[Any]) -> Work:

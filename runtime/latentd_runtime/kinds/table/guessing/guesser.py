@@ -23,9 +23,9 @@ _ATTEMPTS = 6
 _GOLDEN = 0.6180339887  # steps of this spread a draw's further attempts evenly
 
 
-def noise_for(seed: int, offset: int, count: int, width: int) -> Array:
+def noise_for(seed: int, offset: int, count: int, width: int, attempt: int = 0) -> Array:
     """Each row takes the same number of draws, so the generator can jump to any of them."""
-    bits = np.random.PCG64(seed).jumped()  # away from the draws of the latent space
+    bits = np.random.PCG64(seed).jumped(1 + attempt)  # away from the draws of the latent space
     bits.advance(offset * width * 3)
     return np.random.Generator(bits).random((count, width, 3))
 

@@ -62,4 +62,4 @@ class Guessing(Struct):
     order: list[int]  # in which columns are drawn
     rules: list[Rule]
     columns: list[ColumnSchema] | None = None  # where the graphs don't see the schema's own, as in a fleet
-    redrawn: float = 0.0  # the chance that a sample which scores as strange is drawn once more
+    redrawn: float = 0.0  # the chance that a sample which scores as strange is drawn again

@@ -24,7 +24,7 @@ class Plan(NamedTuple):
 
 def plan_for(rows: int, columns: int, numbers: int, epochs: int | None, effort: float, in_order: bool) -> Plan:
     batch_size = min(rows, 128 if rows < 1000 or columns > 500 else 256)
-    steps = min(rows / 6, 1300) if in_order else max(min(rows, 14_000) / 6, min(rows / 2, 700))
+    steps = max(min(rows, 7800 if in_order else 14_000) / 6, min(rows / 2, 700))
     # Few columns have little to learn of each other, and many make each step costly.
     steps *= np.clip(columns / 10, 0.4, 1) * min(1, 30 / columns) * effort
     steps = min(max(steps, 100 if in_order else 150), (epochs or 100) * math.ceil(rows / batch_size))

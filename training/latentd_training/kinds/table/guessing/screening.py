@@ -24,5 +24,6 @@ def with_screening(files: ModelFiles) -> ModelFiles:
     strange = float((model.score(model.sample(_TRIED_ROWS, seed=0).rows).p_value <= STRANGE).mean())
     if strange <= _TOLERATED:
         return files
-    learned = msgspec.structs.replace(learned, redrawn=round(min(1, (1 - STRANGE / strange) / (1.001 - strange)), 3))
+    kept = STRANGE / (1 - STRANGE) * (1 - strange) / strange
+    learned = msgspec.structs.replace(learned, redrawn=round(1 - kept, 3))
     return replace(files, manifest=msgspec.structs.replace(files.manifest, guessing=learned))
