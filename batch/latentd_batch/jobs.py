@@ -60,6 +60,7 @@ class Outcome:
     seconds: float
     false_alarm_rate: float
     findings: Findings | None  # where rows were judged as a series
+    has_columns: bool
 
 
 class Job:
@@ -118,6 +119,7 @@ class Job:
             tally.seconds,
             self._task.false_alarm_rate or self._worker.info.false_alarm_rate,
             self._findings if self._findings.timed_rows else None,
+            bool(self._worker.info.columns),
         )
 
     def _to_file(self) -> Counts:

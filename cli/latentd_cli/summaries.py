@@ -156,10 +156,12 @@ def warnings_of(outcome: Outcome) -> Iterator[str]:
     counts, rate = outcome.counts, outcome.false_alarm_rate
     by_chance = counts.rows * rate
     if outcome.findings is None and counts.anomalies > _FAR_MORE * by_chance + 5 * math.sqrt(by_chance) + 5:
+        advice = "--heatmaps DIR shows where. "
+        if outcome.has_columns:
+            advice = "--explain 1 shows which columns. Each row was judged alone; train and score a log with its time column. "
         yield (
             f"{counts.anomalies / counts.rows:.0%} of the rows are flagged, where chance explains {100 * rate:g}%. "
-            "Either they hold that many anomalies, or normal has drifted since training: --explain 1 shows which "
-            "columns. Each row was judged alone. For a log, train and score with its time column; otherwise, "
+            f"Either they hold that many anomalies, or normal has drifted since training: {advice}"
             "latentd calibrate or train --from learns a new normal"
         )
     if outcome.findings and (late := outcome.findings.late_rows):
