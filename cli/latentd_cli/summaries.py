@@ -158,7 +158,8 @@ def warnings_of(outcome: Outcome) -> Iterator[str]:
     if outcome.findings is None and counts.anomalies > _FAR_MORE * by_chance + 5 * math.sqrt(by_chance) + 5:
         advice = "--heatmaps DIR shows where. "
         if outcome.has_columns:
-            advice = "--explain 1 shows which columns. Each row was judged alone; train and score a log with its time column. "
+            advice = "--explain 1 shows which columns. Each row was judged alone. "
+            advice += "For a log, train and score with its time column; otherwise, "
         yield (
             f"{counts.anomalies / counts.rows:.0%} of the rows are flagged, where chance explains {100 * rate:g}%. "
             f"Either they hold that many anomalies, or normal has drifted since training: {advice}"
