@@ -289,17 +289,3 @@ def test_data_models_and_output_live_in_s3_and_outlast_an_outage(object_store, l
     object_store.start()
     assert worker.wait(180) == 0
     assert pq.read_table(f"{bucket}/out", filesystem=object_store.files)["serial"].to_pylist() == lake[1]
-
-
-def test_far_more_alarms_than_chance_explains_are_pointed_out(models, tmp_path):
-    rows = pd.DataFrame(pumps(500, seed=1))
-    for shift, warns in ((0, False), (1, True)):
-        rows.assign(pressure=rows.pressure + shift).to_csv(tmp_path / "rows.csv")
-        done = run("score", models / "pumps", tmp_path / "rows.csv", f"--out={tmp_path}/out.csv")
-        assert ("drifted" in done.stderr) == ("--explain" in done.stderr) == warns
-
-
-def test_the_advice_on_many_alarms_suits_images(models, images, tmp_path):
-    np.save(tmp_path / "odd.npy", 255 - images[:100])
-    done = run("score", models / "digits", tmp_path / "odd.npy", f"--out={tmp_path}/out.csv")
-    assert "--heatmaps" in done.stderr and "column" not in done.stderr

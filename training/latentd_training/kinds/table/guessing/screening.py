@@ -21,7 +21,8 @@ def with_screening(files: ModelFiles) -> ModelFiles:
         return files
     model, learned = Model(files, device="cpu"), files.manifest.guessing
     assert learned is not None
-    strange = float((model.score(model.sample(_TRIED_ROWS, seed=0).rows).p_value <= STRANGE).mean())
+    scores = model.score(model.sample(_TRIED_ROWS, seed=0).rows, on_bad_row="mark")
+    strange = float((scores.p_value <= STRANGE).mean())
     if strange <= _TOLERATED:
         return files
     kept = STRANGE / (1 - STRANGE) * (1 - strange) / strange
