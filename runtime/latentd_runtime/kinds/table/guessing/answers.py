@@ -89,23 +89,22 @@ class Answers:
                     noise, own = self._noise(call, part), None if proposed is None else proposed[part]
                     drawn[part], theirs[part] = yield from self._completed(noise, labels[part], given, own)
                 else:
-                    drawn[part], theirs[part] = yield from self._screened(
-                        partial(self._noise, call, part), labels[part]
-                    )
+                    drawn[part], theirs[part] = yield from self._screened(call, part, labels[part])
             return done(drawn, theirs)
 
         return _work(self._guessing, self._layout, steps())
 
-    def _screened(self, noise_of: Callable[[int], Array], labels: Array) -> Steps[tuple[Array, Array]]:
+    def _screened(self, call: Call[Any], part: slice, labels: Array) -> Steps[tuple[Array, Array]]:
         """Where the drawer strays, most of the rows that the score finds strange are drawn again."""
-        rows, theirs = yield from self._whole(noise := noise_of(0), labels)
+        rows, theirs = yield from self._whole(noise := self._noise(call, part), labels)
         left = np.arange(len(rows))
         for attempt in range(1, 1 + _MOST_REDRAWS * bool(self._redrawn)):
             p_values = yield self._scoring, [self._for_graphs(rows[left])]
             left = left[(p_values <= STRANGE) & (noise[:, -1, 1] < self._redrawn)]
             if not len(left):
                 break
-            rows[left], theirs[left] = yield from self._whole(noise := noise_of(attempt)[left], labels[left])
+            noise = self._noise(call, part, attempt)[left]
+            rows[left], theirs[left] = yield from self._whole(noise, labels[left])
         return rows, theirs
 
     def _whole(self, noise: Array, labels: Array) -> Steps[tuple[Array, Array]]:
