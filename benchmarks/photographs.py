@@ -28,6 +28,7 @@ from latentd_training.kinds.photographs.flaws import made_up
 from latentd_training.kinds.photographs.judge import Seen
 from latentd_training.kinds.photographs.loading import DEFAULT, load_backbone
 from latentd_training.kinds.photographs.observation import Patches
+from latentd_training.kinds.photographs.score import PatchScore
 
 RATE, DIRT, VERDICTS, FEW = 0.01, 0.05, 10, 10
 MASK_SIZE = (128, 128)
@@ -87,7 +88,11 @@ def figures(product: Product, case: str, seed: int) -> list[float]:
 
     flaws = made_up(view, product.features[given[~confirmed]], patches.backbone.stride, patches.describe)
     learned = learn(Material(view, product.features[given], patches.grid, flaws, none, none, confirmed), generator)
-    p_values = PValues(fit_calibration(learned.scores[~learned.is_suspect & ~confirmed], RATE, has_light_tail=True))
+    p_values = PValues(
+        fit_calibration(
+            learned.scores[~learned.is_suspect & ~confirmed], RATE, has_light_tail=PatchScore.has_light_tail
+        )
+    )
     test = torch.from_numpy(kept)
     seen = Seen(product.features[test], torch.cat([learned.spotter(product.view(some)) for some in test.split(8)]))
     scores, heat = (part.numpy() for part in learned.panel.of(seen, torch.arange(len(test))))

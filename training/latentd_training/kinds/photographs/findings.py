@@ -11,6 +11,7 @@ import numpy as np
 
 from latentd.rows import Array
 from latentd_runtime.calibration import PValues, fit_calibration
+from latentd_training.kinds.photographs.score import PatchScore
 
 log = logging.getLogger("latentd")
 
@@ -24,9 +25,8 @@ def highest_rate(scores: Array, parts: Array, is_suspect: Array, rate: float) ->
     from scipy.stats import beta
 
     count = len(np.unique(parts))
-    flagged = count * float(
-        (PValues(fit_calibration(scores[~is_suspect], rate, has_light_tail=True))(scores) <= rate).mean()
-    )
+    calibration = fit_calibration(scores[~is_suspect], rate, has_light_tail=PatchScore.has_light_tail)
+    flagged = count * float((PValues(calibration)(scores) <= rate).mean())
     return round(max(rate, float(beta.ppf(_CONFIDENCE, flagged + 1, count - flagged))), 4)
 
 
