@@ -9,32 +9,12 @@ from latentd_files.blocks import ReadPlan
 from latentd_files.reading import read_blocks
 from latentd_files.sources import find_sources
 from latentd_runtime.kinds.table.codec import TableCodec
+from saved_tables import CLEAN, learned, values_of
 from support import dataset_of, read_rows
 
-CLEAN = "site,load,count\nCafé,1.5,1200\nnorth,-2.25,7\nnorth,,31\n"
 SEMICOLONS = "site;load;count\nCafé;1,5;1200\nnorth;-2,25;7\nnorth;;31\n"
 WANTED = {"site": ["Café", "north", "north"], "load": [1.5, -2.25, None], "count": [1200, 7, 31]}
 BY_MODEL = {"columns": list(WANTED), "as_text": ["site"], "by_model": True}
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="table.csv"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return save
-
-
-def values_of(schema, tensor):
-    columns = TableCodec(schema).write(tensor)
-    columns = columns if isinstance(columns, dict) else {str(at): column for at, column in enumerate(columns.T)}
-    return {name: [None if cell != cell else cell for cell in column.tolist()] for name, column in columns.items()}
-
-
-def learned(path, **settings):
-    dataset = dataset_of(path, **settings)
-    return values_of(dataset.schema, dataset.tensor)
 
 
 def scored(path, **options):
@@ -209,55 +189,6 @@ def test_one_stray_comma_makes_no_thousands(saved, read, delimiter, stray):
     rows = ["site|load|count", *(f"north|3.7{row:02}|5" for row in range(30)), f"north|{stray}"]
     with pytest.raises(InvalidInput, match=r"row 0 .*--decimal"):
         read(saved("\n".join([*rows, ""]).replace("|", delimiter)))
-
-
-@pytest.mark.parametrize("text", ["✓", "Δp", "é", "日本語", "Łódź", "°C"])
-def test_valid_utf_8_is_always_that(saved, text):
-    assert learned(saved(f"a,b\n{text},2\n"))["a"] == [text]
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [("日本語です", "cp932"), ("Москва", "cp1251"), ("温度传感器", "gb18030"), ("κανονικό", "cp1253")],
-)
-def test_other_encodings_must_be_named(saved, text, encoding):
-    path = saved(("a;b\n" + f"{text};2\n" * 20).encode(encoding))
-    with pytest.raises(InvalidInput, match="--encoding"):
-        learned(path)
-    assert set(learned(path, encoding=encoding)["a"]) == {text}
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Größe",
-        "Málaga",
-        "città",
-        "sí",
-        "Störung: Überdruck an der Förderpumpe",
-        "Kühlmittel fehlt",
-        "arrêt déclenché",
-        "presión máxima",
-        "Säätö",
-        "Müller & Söhne, Köln",
-        "Süd",
-        "5 µm",
-        "crème brûlée",
-        "São João",
-        "€",
-        "Ångström",
-    ],
-)
-def test_windows_1252_needs_no_option(saved, text):
-    assert set(learned(saved(("a;b\n" + f"{text};2\n" * 20).encode("cp1252")))["a"]) == {text}
-
-
-@pytest.mark.parametrize(("start", "rows"), [("✓", 1000), ("ok", 500_000)])
-def test_a_late_byte_that_does_not_fit_names_the_option(saved, start, rows):
-    with pytest.raises(InvalidInput, match="--encoding"):
-        read_rows(saved(("a,b\n" + f"{start},2\n" * rows).encode() + b"caf\xe9,3\n"))
-    with pytest.raises(InvalidInput, match="unknown"):
-        read_rows(saved(CLEAN), encoding="zip")
 
 
 @pytest.mark.parametrize("read", [learned, scored])
