@@ -82,6 +82,15 @@ def test_draws_show_the_uncertainty_and_depend_on_the_rows_number_alone(array_mo
     assert not np.allclose(array_model.fill(rows, seed=2), drawn)
 
 
+@pytest.mark.parametrize("seed", [None, 1])
+def test_whole_rows_between_the_gappy_ones_change_nothing(array_model, seed):
+    whole = correlated(40_000, seed=1)  # enough to be filled in several parts
+    gappy = np.where(np.arange(whole.shape[1]) == 0, np.nan, whole)
+    is_gappy = np.random.default_rng(0).random((len(whole), 1)) < 0.01
+    filled = array_model.fill(np.where(is_gappy, gappy, whole), seed=seed)
+    np.testing.assert_allclose(filled, np.where(is_gappy, array_model.fill(gappy, seed=seed), whole), atol=1e-3)
+
+
 @pytest.mark.parametrize("flow", [20.0, 65.0, 5000.0])
 def test_expected_is_what_fill_gives_however_wrong_the_cell_is(table_model, flow):
     ((cause,),) = table_model.score([{**ROW, "flow": flow}], explain=5).causes

@@ -19,8 +19,9 @@ from latentd_runtime.graphs import Graphs
 from latentd_runtime.kinds.table.codec import TableCodec
 from latentd_runtime.kinds.table.guessing.blaming import blame_cells
 from latentd_runtime.kinds.table.guessing.guesser import Guesser, noise_for
-from latentd_runtime.kinds.table.guessing.layout import MOST_OPTIONS, Layout, Sheet, with_label
+from latentd_runtime.kinds.table.guessing.layout import MOST_OPTIONS, Layout, with_label
 from latentd_runtime.kinds.table.guessing.learned import STRANGE
+from latentd_runtime.kinds.table.guessing.sheet import Sheet
 from latentd_runtime.kinds.table.schema import UNSEEN, CategoryColumn
 from latentd_runtime.sampling import NO_LABEL
 from latentd_runtime.stages import Stage, Work
@@ -66,15 +67,17 @@ class Answers:
         def steps() -> Steps[Result]:
             filled = tensor.copy()
             for part in self._parts(len(tensor)):
-                if not (gaps := np.isnan(inner := self._inner(tensor[part]))).any():
+                inner = self._inner(tensor[part])
+                if not len(some := np.flatnonzero(np.isnan(inner).any(1))):
                     continue
+                rows, gaps = tensor[part][some], np.isnan(inner := inner[some])
                 sheet, wanted = Sheet.of(self._layout, inner, ~gaps), np.zeros((len(gaps), self._layout.width), bool)
                 wanted[:, : self._width] = gaps
                 if call.options.seed is None:
                     yield from self._guesser.guess(sheet, wanted)
                 else:
-                    yield from self._guesser.draw(sheet, wanted, self._noise(call, part), with_gaps=False)
-                np.copyto(filled[part], self._outer(sheet.values, tensor[part]), where=np.isnan(tensor[part]))
+                    yield from self._guesser.draw(sheet, wanted, self._noise(call, part)[some], with_gaps=False)
+                filled[part][some] = np.where(np.isnan(rows), self._outer(sheet.values, rows), rows)
             return Decoded(self._codec.write_filled(call.rows, tensor, filled), self._version)
 
         return _work(self._guessing, self._layout, steps())

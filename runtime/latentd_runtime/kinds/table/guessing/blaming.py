@@ -8,8 +8,8 @@ import numpy as np
 
 from latentd.rows import Array
 from latentd_runtime.kinds.table.guessing.guesser import Guesser, Steps
-from latentd_runtime.kinds.table.guessing.layout import Sheet
 from latentd_runtime.kinds.table.guessing.odds import USUAL, Odds, alike
+from latentd_runtime.kinds.table.guessing.sheet import Sheet
 
 _SUSPECTS = 6  # however few causes are asked for, so that the first few don't depend on that
 _MOST_SUSPECTS = 32
@@ -95,7 +95,7 @@ def _expected(
 ) -> Steps[tuple[Array, Array, Array, Array]]:
     """What `fill` would put in these hidden cells, their usual range, and whether the observed value is outside it."""
     layout = sheet.layout
-    guesser.rules.follow(sheet, np.arange(len(sheet.cells)), np.flatnonzero(guesser.rules.is_ruled), with_gaps=False)
+    guesser.rules.follow(sheet, np.arange(len(sheet.values)), np.flatnonzero(guesser.rules.is_ruled), with_gaps=False)
     output = yield sheet.cells
     expected, low, high = np.full((3, len(rows)), np.nan)
     absence, is_unusual = np.empty(len(rows)), np.empty(len(rows), bool)

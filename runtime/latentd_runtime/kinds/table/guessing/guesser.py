@@ -8,10 +8,11 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from latentd.rows import Array
-from latentd_runtime.kinds.table.guessing.layout import Layout, Sheet
+from latentd_runtime.kinds.table.guessing.layout import Layout
 from latentd_runtime.kinds.table.guessing.learned import Guessing
 from latentd_runtime.kinds.table.guessing.odds import Odds, alike
 from latentd_runtime.kinds.table.guessing.rules import Rules
+from latentd_runtime.kinds.table.guessing.sheet import Sheet
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[Array, Array, T]
@@ -64,8 +65,9 @@ class Guesser:
             rows = np.flatnonzero(~sheet.known[:, column])
             values, columns = proposed[rows, column], np.full(len(rows), column)
             allowed, options = rules.allowed(sheet, rows, column), layout.options_of(columns, values)
-            breaks = ~allowed.options[np.arange(len(rows)), options] | rules.contradicted(sheet, rows, column, values)
-            breaks |= (options == 0) & ((values < allowed.least) | (values > allowed.most))
+            breaks = ~allowed.options[options, np.arange(len(rows))] | rules.contradicted(sheet, rows, column, values)
+            if allowed.bounds:
+                breaks |= (options == 0) & ((values < allowed.bounds[0]) | (values > allowed.bounds[1]))
             sheet.put(rows[~breaks], columns[~breaks], values[~breaks])
             rules.follow(sheet, rows[~breaks], [column], with_gaps=True)
         rows, columns = np.nonzero((~sheet.known & ~is_ruled)[:, : proposed.shape[1]])

@@ -22,9 +22,8 @@ _TINY = 1e-30
 class Allowed(NamedTuple):
     """What the rules leave open to some cells of one column."""
 
-    options: Array  # [cells, options]
-    least: Array
-    most: Array
+    options: Array  # [options, cells]
+    bounds: tuple[Array, Array] | None  # the least and the most, where an ordering sets any
 
 
 def alike(layout: Layout, columns: Array) -> Iterator[Array]:
@@ -52,7 +51,7 @@ class Odds:
     """Cells lie along the last axis of every array."""
 
     def __init__(self, layout: Layout, output: Array, rows: Array, columns: Array, allowed: Allowed | None = None):
-        self._layout, self._columns, self._allowed = layout, columns, allowed
+        self._layout, self._columns, self._bounds = layout, columns, allowed.bounds if allowed else None
         self._are_numbers, self._each = bool(layout.is_number[columns[0]]), np.arange(len(rows))
         flat, counts = output.ravel(), layout.option_counts[columns]
         places = np.arange(counts.max())[:, None]
@@ -60,16 +59,16 @@ class Odds:
         self._values = layout.option_values[slots]
         logits = np.where(places < counts, flat[rows * output.shape[1] + slots], -np.inf)
         # What the rules forbid stays as a last resort, for given cells that contradict each other.
-        self._logits = logits if allowed is None else np.where(allowed.options.T, logits, logits - 1e3)
+        self._logits = logits if allowed is None else np.where(allowed.options, logits, logits - 1e3)
         if self._are_numbers:
             size = 3 * layout.components
             first = rows * output.shape[1] + len(layout.option_values) + layout.number_of[columns] * size
             logits, self._means, scales = flat[first + np.arange(size)[:, None]].reshape(3, layout.components, -1)
             self._weights, self._scales = _shares(logits), np.exp(np.clip(scales, *LOG_SCALES))
             self._floor, self._ceiling = layout.rank_range(columns)
-            if allowed is not None:
-                self._floor = np.clip(layout.stretches(columns, allowed.least)[0], self._floor, self._ceiling)
-                self._ceiling = np.clip(layout.stretches(columns, allowed.most)[1], self._floor, self._ceiling)
+            if self._bounds:
+                self._floor = np.clip(layout.stretches(columns, self._bounds[0])[0], self._floor, self._ceiling)
+                self._ceiling = np.clip(layout.stretches(columns, self._bounds[1])[1], self._floor, self._ceiling)
 
     def best(self) -> Array:
         """A number's median, or the likeliest category; never a gap or a code."""
@@ -137,4 +136,4 @@ class Odds:
 
     def _numbers_at(self, ranks: Array) -> Array:
         numbers = self._layout.values_at(self._columns, np.clip(ranks, self._floor, self._ceiling))
-        return numbers if self._allowed is None else np.clip(numbers, self._allowed.least, self._allowed.most)
+        return np.clip(numbers, *self._bounds) if self._bounds else numbers

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from latentd.rows import Array
-from latentd_runtime.kinds.table.guessing.layout import MOST_OPTIONS, Layout, Sheet
+from latentd_runtime.kinds.table.guessing.layout import MOST_OPTIONS, Layout
 from latentd_runtime.kinds.table.guessing.learned import Lookup, Order, Product, Rule, Sum
 from latentd_runtime.kinds.table.guessing.odds import Allowed
+from latentd_runtime.kinds.table.guessing.sheet import Sheet
 
 GAP = -1.7e308  # stands for NaN, which equals nothing
 _FREE = np.inf
@@ -32,6 +33,7 @@ class _Table:
         self.by_option = self.required(options)
         if layout.sharing[rule.source] > 1:
             self.by_option[MOST_OPTIONS - 1] = _FREE
+        self.bound = np.flatnonzero(self.by_option != _FREE)
 
     def required(self, sources: Array) -> Array:
         sources = comparable(sources)
@@ -66,8 +68,8 @@ class Rules:
         waiting = [column for column in columns if self.is_ruled[column]]
         while waiting:
             column = waiting.pop(0)
-            own = rows[sheet.known[rows, column]]
-            found = [self._looked_up(sheet, own, table, with_gaps) for table in self._lookups.get(column, ())]
+            own = rows[sheet.known[:, column][rows]]
+            found = list(self._looked_up(sheet, own, column, with_gaps))
             found += [each for rule in self._formulas.get(column, ()) for each in self._solved(sheet, own, rule)]
             for target, some, values in found:
                 if (is_open := ~sheet.known[some, target]).any():
@@ -75,18 +77,20 @@ class Rules:
                     waiting += [target] * (target not in waiting)
 
     def allowed(self, sheet: Sheet, rows: Array, column: int) -> Allowed:
-        options = np.ones((len(rows), self._layout.option_counts[column]), bool)
+        options = np.ones((self._layout.option_counts[column], len(rows)), bool)
         for table in self._lookups.get(column, ()):
-            if len(bound := np.flatnonzero(table.by_option != _FREE)) and sheet.known[rows, table.target].any():
-                agrees = comparable(sheet.values[rows, table.target])[:, None] == table.by_option[bound]
-                options[:, bound] &= agrees | ~sheet.known[rows, table.target][:, None]
+            if len(table.bound) and (is_known := sheet.known[:, table.target][rows]).any():
+                held = comparable(sheet.values[:, table.target][rows])
+                options[table.bound] &= (held == table.by_option[table.bound, None]) | ~is_known
+        if column not in self._orders:
+            return Allowed(options, None)
         least, most = np.full(len(rows), -_LARGEST), np.full(len(rows), _LARGEST)
-        for order in self._orders.get(column, ()):
+        for order in self._orders[column]:
             if order.larger == column:
                 least = np.fmax(least, self._from(sheet.readings(rows, order.smaller), column, order.strict))
             else:
                 most = np.fmin(most, -self._from(-sheet.readings(rows, order.larger), column, order.strict))
-        return Allowed(options, least, most)
+        return Allowed(options, (least, most))
 
     def contradicted(self, sheet: Sheet, rows: Array, column: int, values: Array) -> Array:
         """Whether these values would call for something else than another cell holds."""
@@ -101,17 +105,17 @@ class Rules:
             return np.nextafter(bounds, np.inf) if strict else bounds
         return np.asarray(np.ceil(bounds * grid + (1e-4 if strict else -1e-4)) / grid + 0.0)
 
-    def _looked_up(self, sheet: Sheet, rows: Array, table: _Table, with_gaps: bool) -> tuple[int, Array, Array]:
-        rows = rows[~sheet.known[rows, table.target]]
-        required = table.required(sheet.values[rows, table.source])
-        rows, required = rows[required != _FREE], required[required != _FREE]
-        values = np.where(required == GAP, np.nan, required)
-        if with_gaps or not len(rows):
-            return table.target, rows, values
-        is_present = ~np.isnan(values)
-        if self._layout.is_number[table.target]:
-            is_present &= self._layout.options_of(np.full(len(rows), table.target), values) == 0
-        return table.target, rows[is_present], values[is_present]
+    def _looked_up(self, sheet: Sheet, rows: Array, column: int, with_gaps: bool) -> Iterable[tuple[int, Array, Array]]:
+        for table in self._lookups.get(column, ()):
+            if not len(own := rows[~sheet.known[:, table.target][rows]]):
+                continue
+            required = table.required(sheet.values[:, column][own])
+            values, is_set = np.where(required == GAP, np.nan, required), required != _FREE
+            if not with_gaps:
+                is_set &= required != GAP
+                if self._layout.is_number[table.target]:
+                    is_set &= self._layout.options_of(np.array([table.target]), values) == 0
+            yield table.target, own[is_set], values[is_set]
 
     def _solved(self, sheet: Sheet, rows: Array, rule: Sum | Product) -> Iterable[tuple[int, Array, Array]]:
         """For each of its columns, in the rows where the others are known."""

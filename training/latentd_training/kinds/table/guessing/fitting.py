@@ -13,8 +13,9 @@ from latentd.rows import Array
 from latentd_export.graphs import export_graph
 from latentd_runtime.graph_names import DRAWER, DRAWN, GUESSER, ODDS, GraphFile
 from latentd_runtime.kinds.table.guessing.guesser import MOST_STEPS, noise_for
-from latentd_runtime.kinds.table.guessing.layout import Layout, Sheet, is_reading, with_label
+from latentd_runtime.kinds.table.guessing.layout import Layout, is_reading, with_label
 from latentd_runtime.kinds.table.guessing.learned import Guessing, Ranks
+from latentd_runtime.kinds.table.guessing.sheet import Sheet
 from latentd_runtime.kinds.table.schema import ColumnSchema, NumberColumn
 from latentd_runtime.progress import progress
 from latentd_training.data import examples as data
