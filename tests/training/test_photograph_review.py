@@ -9,6 +9,7 @@ from PIL import Image
 
 import latentd
 from latentd_training import train
+from latentd_training.kinds.photographs import crossfit
 from latentd_training.kinds.photographs.parts import folds_by, parts_of
 
 PATTERN = np.random.default_rng(99).integers(100, 140, (48, 48, 3), np.uint8)
@@ -66,6 +67,19 @@ def test_defects_that_are_alike_do_not_vouch_for_each_other(options):
     assert model.manifest.training["suspect_images"] == 4
     holes, stains = (model.score(holed(plates(18, 2), depth)) for depth in (90, 15))
     assert holes.anomaly.all() and holes.score.min() > stains.score.max()
+
+
+def test_a_suspect_that_the_first_look_missed_teaches_nothing_either(options, monkeypatch):
+    out_of_fold, taught = crossfit._out_of_fold, []
+
+    def blind_at_first(material, seen, is_good, *others):
+        scores, *rest = out_of_fold(material, seen, is_good, *others)
+        taught.append(is_good)
+        return scores * (len(taught) > 1), *rest
+
+    monkeypatch.setattr(crossfit, "_out_of_fold", blind_at_first)
+    model = train(np.concatenate([plates(59, 0), holed(plates(1, 1), 90)]), **options)
+    assert model.manifest.training["suspect_images"] == 1 and taught[1][-1] and not taught[-1][-1]
 
 
 def test_a_hole_that_every_part_has_is_no_flaw(options):

@@ -63,10 +63,15 @@ def learn(material: Material, generator: np.random.Generator) -> Learned:
     scores, heat, _ = _out_of_fold(material, seen, plain(scores), nowhere, folds, "looking for suspects")
     # A verdict doesn't say where the defect is, so the image's hottest patches stand for it.
     hottest = torch.from_numpy(heat).flatten(1).topk(min(_DEFECT_PATCHES, heat[0].size)).indices
-    spotter, seen = _spotted(material, plain(scores), halves, 1.0)
-    scores, heat, judges = _out_of_fold(material, seen, plain(scores), hottest, folds, "cross-fitting")
-    is_suspect = may_be_doubted & (scores > _limit(scores[is_usable], len(np.unique(parts[is_usable]))))
-    is_suspect |= material.is_void
+    teaches = is_usable
+    for _ in range(2):  # again only if a suspect has taught: it may stand out once its likes are gone
+        teaches = teaches & plain(scores)
+        spotter, seen = _spotted(material, teaches, halves, 1.0)
+        scores, heat, judges = _out_of_fold(material, seen, teaches, hottest, folds, "cross-fitting")
+        is_strange = may_be_doubted & (scores > _limit(scores[is_usable], len(np.unique(parts[is_usable]))))
+        if not (is_strange & teaches).any():
+            break
+    is_suspect = (is_strange & ~teaches) | material.is_void
     return Learned(spotter, Panel(judges[:_PANEL]), scores, heat, parts, is_suspect)
 
 
