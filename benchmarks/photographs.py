@@ -33,6 +33,7 @@ from latentd_training.kinds.photographs.score import PatchScore
 RATE, DIRT, VERDICTS, FEW = 0.01, 0.05, 10, 10
 MASK_SIZE = (128, 128)
 CASES = ("clean", "5% defective", "10 confirmed defects", "10 good images")
+SEEDS = dict(zip(CASES, (3, 3, 3, 10), strict=True))  # much depends on which few images are chosen
 TILES = DATA / "tiles"
 FIGURES = ["image AUROC", "defects flagged, %", "good flagged, %", "pixel AUROC", "good suspects", "defective ones"]
 
@@ -138,8 +139,11 @@ def main() -> None:
         schema = latentd.load(CACHE / name).manifest.schema
         assert isinstance(schema, ImageSchema)
         product = described(folder, schema)
-        means = ([case, *np.mean([figures(product, case, seed) for seed in range(3)], 0)] for case in CASES)
-        print_table(f"{name}: trained in {seconds:.0f} s and {peak / 1024:.1f} GB", ["", *FIGURES], means)
+        runs = {case: np.array([figures(product, case, seed) for seed in range(SEEDS[case])]) for case in CASES}
+        means = ([case, *own.mean(0), f"{own[:, 1].min():.0f} to {own[:, 1].max():.0f}"] for case, own in runs.items())
+        print_table(
+            f"{name}: trained in {seconds:.0f} s and {peak / 1024:.1f} GB", ["", *FIGURES, "range flagged"], means
+        )
     rows = [speed("latentd", CACHE / "tiles"), *([speed("before", options.before)] if options.before else [])]
     print_table(
         "Magnetic tiles", ["", "image AUROC", "images a second"], rows + ([] if options.no_peers else [patchcore()])

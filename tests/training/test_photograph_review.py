@@ -69,7 +69,8 @@ def test_defects_that_are_alike_do_not_vouch_for_each_other(options):
     assert holes.anomaly.all() and holes.score.min() > stains.score.max()
 
 
-def test_a_suspect_that_the_first_look_missed_teaches_nothing_either(options, monkeypatch):
+@pytest.mark.parametrize(("count", "doubted"), [(60, 7), (10, 1)])
+def test_a_suspect_that_the_first_look_missed_teaches_nothing_either(options, monkeypatch, count, doubted):
     out_of_fold, taught = crossfit._out_of_fold, []
 
     def blind_at_first(material, seen, is_good, *others):
@@ -78,8 +79,9 @@ def test_a_suspect_that_the_first_look_missed_teaches_nothing_either(options, mo
         return scores * (len(taught) > 1), *rest
 
     monkeypatch.setattr(crossfit, "_out_of_fold", blind_at_first)
-    model = train(np.concatenate([plates(59, 0), holed(plates(1, 1), 90)]), **options)
+    model = train(np.concatenate([plates(count - 1, 0), holed(plates(1, 1), 90)]), **options)
     assert model.manifest.training["suspect_images"] == 1 and taught[1][-1] and not taught[-1][-1]
+    assert taught[-1].sum() == count - doubted
 
 
 def test_a_hole_that_every_part_has_is_no_flaw(options):

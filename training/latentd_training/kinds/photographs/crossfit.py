@@ -55,7 +55,7 @@ def learn(material: Material, generator: np.random.Generator) -> Learned:
 
     def plain(scores: Array) -> Array:
         """A few defects that are alike would make each other look normal, so the strangest images don't teach."""
-        return np.asarray(is_usable & ~(may_be_doubted & (scores > np.quantile(scores[is_usable], 1 - _DOUBTED))))
+        return np.asarray(is_usable & ~(may_be_doubted & (scores > _undoubted(scores[is_usable]))))
 
     _, seen = _spotted(material, is_usable, halves, _FIRST_EFFORT)
     scores = _rough_scores(seen, is_usable, material.grid)
@@ -63,9 +63,8 @@ def learn(material: Material, generator: np.random.Generator) -> Learned:
     scores, heat, _ = _out_of_fold(material, seen, plain(scores), nowhere, folds, "looking for suspects")
     # A verdict doesn't say where the defect is, so the image's hottest patches stand for it.
     hottest = torch.from_numpy(heat).flatten(1).topk(min(_DEFECT_PATCHES, heat[0].size)).indices
-    teaches = is_usable
     for _ in range(2):  # again only if a suspect has taught: it may stand out once its likes are gone
-        teaches = teaches & plain(scores)
+        teaches = plain(scores)
         spotter, seen = _spotted(material, teaches, halves, 1.0)
         scores, heat, judges = _out_of_fold(material, seen, teaches, hottest, folds, "cross-fitting")
         is_strange = may_be_doubted & (scores > _limit(scores[is_usable], len(np.unique(parts[is_usable]))))
@@ -98,9 +97,14 @@ def _rough_scores(seen: Seen, is_good: Array, grid: tuple[int, int]) -> Array:
     return standing_out(heat.reshape(-1, 1, *grid)).numpy()
 
 
+def _undoubted(scores: Array) -> float:
+    """The highest score that is not doubted. Of few images, one too many may take a whole kind of good part away."""
+    return float(np.sort(scores)[-1 - int(_DOUBTED * len(scores))])
+
+
 def _limit(scores: Array, parts: int) -> float:
     """With few parts the spread is uncertain, and the limit lies further out."""
-    limit, least = np.inf, np.quantile(scores, 1 - _DOUBTED)
+    limit, least = np.inf, _undoubted(scores)
     for _ in range(3):  # the suspects themselves widen the spread
         low, median, high = np.quantile(scores[scores <= limit], [0.25, 0.5, 0.75])
         margin = _SUSPECT_DEVIATIONS * (1 + 3 / parts) * (high - low) / 1.349
