@@ -56,6 +56,10 @@ def files_of(folder: Path, split: str) -> list[Path]:
     return sorted((folder / split).glob("*/*.jpg"))
 
 
+def defective(files: list[Path]) -> Array:
+    return np.array([file.parent.name != "good" for file in files])
+
+
 def pixels(files: list[Path], shape: Any) -> Array:
     return np.stack([decode_image(file.read_bytes(), shape) for file in files])
 
@@ -65,7 +69,7 @@ def described(folder: Path, schema: ImageSchema) -> Product:
     files, images = training + test, pixels(training + test, schema.shape)
     patches = Patches(schema, torch.from_numpy(images[: len(training)]), load_backbone(DEFAULT))
     features = torch.cat([patches.described(part) for part in np.split(images, [len(training)])])
-    is_defective = np.array([file.parent.name != "good" for file in files])
+    is_defective = defective(files)
     masks = np.zeros((len(files), *MASK_SIZE), bool)
     drawn = [folder / "masks" / f.parent.name / f"{f.stem}.png" for f in files if f.parent.name != "good"]
     masks[is_defective] = pixels(drawn, MASK_SIZE) > 127
@@ -113,7 +117,7 @@ def speed(name: str, folder: Path) -> list[object]:
     files, model = files_of(TILES, "test"), latentd.load(folder)
     model.score(files[:2])
     result, seconds = timed(model.score, files)
-    return [name, detection(result.score, np.array([f.parent.name != "good" for f in files]))[0], len(files) / seconds]
+    return [name, detection(result.score, defective(files))[0], len(files) / seconds]
 
 
 def patchcore() -> list[object]:
@@ -123,7 +127,7 @@ def patchcore() -> list[object]:
             np.save(file, pixels(files_of(TILES, file.stem), (256, 256, 3)))
         command = [environment("anomalib") / "bin/python", ROOT / "benchmarks/peers/patchcore.py", *files]
         rate = float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[-1])
-        is_defective = np.array([file.parent.name != "good" for file in files_of(TILES, "test")])
+        is_defective = defective(files_of(TILES, "test"))
         return ["anomalib's PatchCore", detection(np.load(files[2]), is_defective)[0], rate]
 
 

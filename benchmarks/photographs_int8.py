@@ -14,7 +14,7 @@ import latentd
 from common import CACHE, DATA, detection, print_hardware, print_table, timed
 from latentd.rows import Array
 from latentd_runtime.sessions import open_session
-from photographs import files_of, pixels
+from photographs import defective, files_of, pixels
 
 _BATCH, _THREADS = 8, 2
 
@@ -36,11 +36,10 @@ def scores(graph: bytes, images: Array, batch: int) -> tuple[Array, float]:
 def compared(name: str) -> Iterator[list[object]]:
     files, graph = files_of(DATA / name, "test"), CACHE / name / "scorer.onnx"
     images = pixels(files, latentd.load(CACHE / name).manifest.schema.shape)
-    is_defective = np.array([file.parent.name != "good" for file in files])
     for precision, saved in (("float32", graph.read_bytes()), ("int8", quantised(graph))):
         (alone, seconds), (together, _) = (scores(saved, images, batch) for batch in (1, _BATCH))
         moved = f"{np.abs(together - alone).max():.2f}"
-        yield [name, precision, detection(alone, is_defective)[0], len(files) / seconds, moved]
+        yield [name, precision, detection(alone, defective(files))[0], len(files) / seconds, moved]
 
 
 if __name__ == "__main__":
